@@ -1,0 +1,100 @@
+//! The binary's commands. Under Terraform or OpenTofu it serves instead.
+
+mod install;
+mod status;
+mod sweep;
+
+use std::io::{Write, stderr, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::delivery::helper;
+use crate::host::Env;
+use crate::provider::Provider;
+use crate::{Result, plugin};
+
+/// A Terraform and OpenTofu provider for credentials that last one run.
+///
+/// Terraform and OpenTofu start it themselves. These commands are for you.
+#[derive(Parser)]
+#[command(name = "terraform-provider-lease", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Copy this binary to where Terraform and OpenTofu find it
+    Install(install::Args),
+    /// List what earlier runs left behind, and exit with 1 if there is anything
+    Status(status::Args),
+    /// Revoke what earlier runs left behind, with the logins in the environment
+    Sweep(sweep::Args),
+    #[command(hide = true)]
+    ExecCredential { socket: PathBuf, lease: String },
+    #[command(hide = true)]
+    AwsCredentials { socket: PathBuf, lease: String },
+}
+
+/// What a command prints, and whether all is well.
+struct Report {
+    text: String,
+    is_clean: bool,
+}
+
+impl<T: ToString> From<T> for Report {
+    fn from(text: T) -> Self {
+        Self { text: text.to_string(), is_clean: true }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let env = Env::of_process();
+    if std::env::args_os().len() == 1 && plugin::is_started_by_cli(&env) {
+        return serve(env);
+    }
+    match run(Cli::parse().command, &env) {
+        Ok(report) => {
+            let _ = writeln!(stdout(), "{}", report.text.trim_end());
+            ExitCode::from(u8::from(!report.is_clean))
+        }
+        Err(error) => {
+            let _ = writeln!(stderr(), "terraform-provider-lease: {error}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(command: Option<Command>, env: &Env) -> Result<Report> {
+    Ok(match command {
+        None => Cli::command().render_long_help().into(),
+        Some(Command::Install(args)) => install::run(args, env)?.into(),
+        Some(Command::Status(args)) => status::run(args, env),
+        Some(Command::Sweep(args)) => block_on(sweep::run(args, env)),
+        Some(Command::ExecCredential { socket, lease }) => helper::exec_credential(&socket, &lease, env)?.into(),
+        Some(Command::AwsCredentials { socket, lease }) => helper::aws_credentials(&socket, &lease)?.into(),
+    })
+}
+
+fn serve(env: Env) -> ExitCode {
+    match block_on(plugin::serve(&env, Provider::new(env.clone()))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(stdout(), "terraform-provider-lease: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// One thread is enough for work that waits on the network, and starts soonest.
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the system allows an event loop");
+    let outcome = runtime.block_on(work);
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,106 @@
+//! What the ledger holds. It sends nothing and changes nothing.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::Report;
+use crate::host::Env;
+use crate::lease::ledger::{Entry, Journal, Ledger, Scope};
+use crate::schema::rfc3339;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Its process has ended, and it may still work.
+    LeftBehind,
+    /// Its process is still running.
+    InUse,
+    Notice,
+}
+
+#[derive(Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct Row {
+    pub state: State,
+    #[serde(flatten)]
+    pub scope: Scope,
+    pub description: String,
+    pub expires_at: Option<String>,
+    /// Why it was not revoked, or the notice's text.
+    pub detail: Option<String>,
+    pub removal: Option<String>,
+}
+
+pub fn rows(env: &Env) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for contents in Ledger::new(env).paths(None).iter().filter_map(|path| Journal::read(path)) {
+        let state = if contents.is_abandoned { State::LeftBehind } else { State::InUse };
+        for entry in contents.entries.into_values() {
+            let scope = contents.journal.scope.clone();
+            match entry {
+                Entry::Owed(owed) if owed.has_expired() => {}
+                Entry::Owed(owed) => rows.push(Row {
+                    state,
+                    scope,
+                    description: owed.credential,
+                    expires_at: owed.expires_at.map(rfc3339),
+                    detail: owed.failure,
+                    removal: Some(owed.removal),
+                }),
+                Entry::Notice { summary, detail } => rows.push(Row {
+                    state: State::Notice,
+                    scope,
+                    description: summary,
+                    expires_at: None,
+                    detail: Some(detail),
+                    removal: None,
+                }),
+            }
+        }
+    }
+    rows.sort();
+    rows
+}
+
+pub fn run(args: Args, env: &Env) -> Report {
+    let rows = rows(env);
+    let is_clean = rows.iter().all(|row| row.state != State::LeftBehind);
+    let text = match (args.json, is_clean) {
+        (true, _) => format!("{:#}", json!({ "version": 1, "entries": rows })),
+        (false, true) => format!("{}Nothing was left behind.", table(&rows)),
+        (false, false) => {
+            format!("{}To revoke what was left behind, run: terraform-provider-lease sweep", table(&rows))
+        }
+    };
+    Report { text, is_clean }
+}
+
+pub fn table(rows: &[Row]) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let width = rows.iter().map(|row| row.scope.address.len()).fold("ADDRESS".len(), usize::max);
+    let line = |state: &str, expiry: &str, address: &str, what: &str| {
+        format!("{state:11}  {expiry:20}  {address:width$}  {what}\n")
+    };
+    let mut table = line("STATE", "EXPIRES", "ADDRESS", "WHAT");
+    for row in rows {
+        let (state, no_expiry) = match row.state {
+            State::LeftBehind => ("left behind", "never"),
+            State::InUse => ("in use", "never"),
+            State::Notice => ("notice", "-"),
+        };
+        table += &line(state, row.expires_at.as_deref().unwrap_or(no_expiry), &row.scope.address, &row.description);
+        let notes = row.detail.iter().chain(row.removal.iter().filter(|_| row.state == State::LeftBehind));
+        table.extend(
+            notes.flat_map(|note| note.lines()).filter(|note| !note.is_empty()).map(|note| format!("    {note}\n")),
+        );
+    }
+    table + "\n"
+}

@@ -1,0 +1,37 @@
+//! Delivery to AWS clients, which rerun a `credential_process` when its credentials are due.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{Outlet, text};
+use crate::lease::Issuer;
+use crate::{Error, Result};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// Path of an AWS shared config that holds no secret. Its profiles `default` and `lease` get
+    /// fresh credentials for as long as the lease is open.
+    config_file: String,
+}
+
+pub fn start(outlet: &Outlet, issuer: &dyn Issuer) -> Result<Output> {
+    let (program, args) = outlet.helper("aws-credentials")?;
+    let words: Vec<_> = std::iter::once(&program).chain(&args).map(|word| escaped(word)).collect();
+    let mut profile = String::new();
+    for (name, value) in [("credential_process", words.join(" "))].into_iter().chain(issuer.aws_settings()) {
+        if value.contains(char::is_control) {
+            return Err(Error::new("Could not write the AWS config")
+                .detail(format!("Its `{name}` would contain a line break or a control character.")));
+        }
+        profile += &format!("{name} = {value}\n");
+    }
+    let path = outlet.write("aws-config", &format!("[default]\n{profile}\n[profile lease]\n{profile}"))?;
+    Ok(Output { config_file: text(&path) })
+}
+
+/// Go gives the line to `sh` and botocore splits it itself. Backslashes work in both, and unlike
+/// quotes they keep ` #` from starting a comment.
+fn escaped(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "/-_.".contains(c);
+    word.chars().flat_map(|c| (!is_plain(c)).then_some('\\').into_iter().chain([c])).collect()
+}

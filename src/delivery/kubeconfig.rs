@@ -1,0 +1,77 @@
+//! Delivery to Kubernetes clients, which rerun an exec plugin when its token is due.
+
+use base64::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::helper::DEFAULT_API_VERSION;
+use super::{Outlet, text};
+use crate::lease::{Cluster, Issuer};
+use crate::schema::{Address, Value, decode};
+use crate::{Error, Result};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    /// Writes a kubeconfig for the run, and returns its path as `kubeconfig_path`.
+    kubeconfig: Option<Kubeconfig>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Kubeconfig {
+    /// Address of the API server. Required unless the resource knows its cluster.
+    host: Option<Address>,
+    /// The cluster's CA certificate, in PEM form.
+    cluster_ca_certificate: Option<String>,
+    /// The name in the server's certificate, if it is not that of `host`.
+    tls_server_name: Option<String>,
+    /// The default namespace.
+    namespace: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The `command` for a Kubernetes client's `exec`. It prints a fresh token for as long as the
+    /// lease is open.
+    exec_command: String,
+    /// The `args` to go with `exec_command`.
+    exec_args: Vec<String>,
+    /// Path of a kubeconfig that runs `exec_command` and holds no secret. Null without a
+    /// `kubeconfig` block.
+    kubeconfig_path: Option<String>,
+}
+
+pub async fn start(outlet: &Outlet, config: &Value, issuer: &dyn Issuer) -> Result<Output> {
+    let (exec_command, exec_args) = outlet.helper("exec-credential")?;
+    let Some(args) = decode::<Args>(config)?.kubeconfig else {
+        return Ok(Output { exec_command, exec_args, kubeconfig_path: None });
+    };
+    if args.cluster_ca_certificate.as_ref().is_some_and(|pem| !pem.contains("-----BEGIN CERTIFICATE-----")) {
+        return Err(Error::new("The CA certificate is not in PEM form")
+            .remedy("If it is in base64, as clouds return it, wrap it in base64decode().")
+            .at("kubeconfig.cluster_ca_certificate"));
+    }
+    let cluster = match args.host {
+        Some(host) => Cluster { host, ca: None, tls_server_name: None, insecure: false },
+        None => issuer.cluster().await?,
+    };
+    let ca = args.cluster_ca_certificate.or(cluster.ca);
+    // JSON is YAML, and keeps every value text.
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "lease",
+        "contexts": [{ "name": "lease", "context": { "cluster": "lease", "user": "lease", "namespace": args.namespace } }],
+        "clusters": [{ "name": "lease", "cluster": {
+            "server": cluster.host.to_string(),
+            "insecure-skip-tls-verify": cluster.insecure && ca.is_none(),
+            "certificate-authority-data": ca.map(|pem| BASE64_STANDARD.encode(pem)),
+            "tls-server-name": args.tls_server_name.or(cluster.tls_server_name),
+        } }],
+        "users": [{ "name": "lease", "user": {
+            "exec": { "apiVersion": DEFAULT_API_VERSION, "command": exec_command, "args": exec_args, "interactiveMode": "Never" },
+        } }],
+    });
+    let path = outlet.write("kubeconfig", &format!("{kubeconfig:#}\n"))?;
+    Ok(Output { exec_command, exec_args, kubeconfig_path: Some(text(&path)) })
+}

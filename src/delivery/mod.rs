@@ -1,0 +1,102 @@
+//! Passing reissued credentials to consumers that are already running.
+
+mod aws_config;
+pub mod helper;
+mod kubeconfig;
+mod socket;
+mod token_file;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+
+use crate::host::files;
+use crate::lease::{Channel, Lease, Open};
+use crate::schema::{Block, Value};
+use crate::{Error, Result};
+use socket::Socket;
+
+#[derive(Default)]
+pub struct Delivery {
+    socket: Mutex<Option<Arc<Socket>>>,
+}
+
+impl Delivery {
+    /// Adds each channel's arguments and results.
+    pub fn extend_block(channels: &[Channel], block: Block) -> Block {
+        channels.iter().fold(block, |block, channel| match channel {
+            Channel::Kubernetes => {
+                block.with_arguments(Block::of::<kubeconfig::Args>()).with_results(Block::of::<kubeconfig::Output>())
+            }
+            Channel::TokenFile => {
+                block.with_arguments(Block::of::<token_file::Args>()).with_results(Block::of::<token_file::Output>())
+            }
+            Channel::AwsConfig => block.with_results(Block::of::<aws_config::Output>()),
+            Channel::Proxy => block,
+        })
+    }
+
+    /// Starts the channels that the configuration asks for, until the lease ends.
+    pub async fn start(&self, channels: &[Channel], config: &Value, open: &Open) -> Result<Value> {
+        let mut results = Value::Null;
+        for channel in channels {
+            let outlet = Outlet { socket: self.socket()?, lease: open.lease.clone() };
+            let output = match channel {
+                Channel::Kubernetes => json!(kubeconfig::start(&outlet, config, &*open.issuer).await?),
+                Channel::TokenFile => json!(token_file::start(&outlet, config).await?),
+                Channel::AwsConfig => json!(aws_config::start(&outlet, &*open.issuer)?),
+                Channel::Proxy => json!({}),
+            };
+            results = results.merged(output.into());
+        }
+        Ok(results)
+    }
+
+    /// Removes the socket and every file.
+    pub fn stop(&self) {
+        self.socket.lock().unwrap().take();
+    }
+
+    fn socket(&self) -> Result<Arc<Socket>> {
+        let mut socket = self.socket.lock().unwrap();
+        match &*socket {
+            Some(socket) => Ok(socket.clone()),
+            None => Ok(socket.insert(Arc::new(Socket::listen().map_err(unwritable)?)).clone()),
+        }
+    }
+}
+
+/// One lease's share of the private folder and its socket.
+struct Outlet {
+    socket: Arc<Socket>,
+    lease: Arc<Lease>,
+}
+
+impl Outlet {
+    /// The program and arguments that print the lease's current credential.
+    fn helper(&self, command: &str) -> Result<(String, Vec<String>)> {
+        self.socket.serve(&self.lease);
+        let program = std::env::current_exe()
+            .map_err(|error| Error::new("Could not find the provider's own binary").caused_by(&error))?;
+        Ok((text(&program), vec![command.into(), text(&self.socket.path()), self.lease.id.clone()]))
+    }
+
+    /// Writes a file that is removed when the lease ends.
+    fn write(&self, extension: &str, contents: &str) -> Result<PathBuf> {
+        let path = self.socket.path().with_file_name(format!("{}.{extension}", self.lease.id));
+        files::write_private(&path, contents).map_err(unwritable)?;
+        self.lease.attach(tempfile::TempPath::try_from_path(&path).map_err(unwritable)?);
+        Ok(path)
+    }
+}
+
+fn text(path: &Path) -> String {
+    path.display().to_string()
+}
+
+fn unwritable(error: std::io::Error) -> Error {
+    Error::new("Could not write to the temporary folder")
+        .caused_by(&error)
+        .remedy("Set TMPDIR to a folder that is writable and has room.")
+}

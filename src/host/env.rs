@@ -1,0 +1,75 @@
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::schema::Address;
+use crate::{Error, Result, Secret};
+
+/// The environment variables, as a value that tests can make up. An empty one counts as unset.
+#[derive(Clone, Default)]
+pub struct Env(Arc<HashMap<String, String>>);
+
+impl Env {
+    pub fn of_process() -> Self {
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+    }
+
+    /// The value as it is, but for the line ending that a file with CRLF leaves on it.
+    pub fn var(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim_end_matches(['\r', '\n'])).filter(|value| !value.is_empty())
+    }
+
+    /// The name and value of the first of `names` that is set.
+    pub fn first<'a>(&self, names: &[&'a str]) -> Option<(&'a str, &str)> {
+        names.iter().find_map(|name| Some((*name, self.var(name)?)))
+    }
+
+    pub fn text(&self, names: &[&str]) -> Option<String> {
+        self.first(names).map(|(_, value)| value.to_owned())
+    }
+
+    pub fn secret(&self, names: &[&str]) -> Option<Secret> {
+        self.text(names).map(Secret::new)
+    }
+
+    pub fn address(&self, names: &[&str]) -> Result<Option<Address>> {
+        self.first(names).map(|(name, value)| Address::from_source(name, value)).transpose()
+    }
+
+    pub fn flag(&self, names: &[&str]) -> Result<Option<bool>> {
+        let parse = |(name, value): (&str, &str)| match value.trim().to_lowercase().as_str() {
+            "1" | "t" | "true" | "yes" => Ok(true),
+            "0" | "f" | "false" | "no" => Ok(false),
+            _ => Err(Error::new("Invalid environment variable").remedy(format!("Set {name} to true or false."))),
+        };
+        self.first(names).map(parse).transpose()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.keys().filter_map(|name| Some((name.as_str(), self.var(name)?)))
+    }
+
+    pub fn home(&self) -> Option<&Path> {
+        self.var("HOME").map(Path::new)
+    }
+
+    /// A path as a user typed it, with a leading `~` standing for HOME.
+    pub fn path(&self, typed: impl AsRef<Path>) -> PathBuf {
+        match (typed.as_ref().strip_prefix("~"), self.home()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => typed.as_ref().to_owned(),
+        }
+    }
+
+    /// The folder for what outlasts a process: the ledger and reused tokens.
+    pub fn state_dir(&self) -> Option<PathBuf> {
+        let base = self.var("XDG_STATE_HOME").map(PathBuf::from).or_else(|| Some(self.home()?.join(".local/state")));
+        self.var("LEASE_STATE_DIR").map(PathBuf::from).or_else(|| Some(base?.join("terraform-provider-lease")))
+    }
+}
+
+impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Env {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(variables: I) -> Self {
+        Self(Arc::new(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()))
+    }
+}

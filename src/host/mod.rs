@@ -1,0 +1,30 @@
+//! The machine and the network: all that differs by operating system.
+
+mod env;
+pub mod files;
+mod http;
+pub mod process;
+mod reply;
+pub mod retry;
+mod tls;
+
+pub use env::Env;
+pub use http::{Http, Request};
+pub use reply::Reply;
+pub use tls::Tls;
+
+/// `bytes` random bytes from the operating system, in lower-case hex.
+pub fn random_hex(bytes: usize) -> String {
+    let mut random = vec![0; bytes];
+    aws_lc_rs::rand::fill(&mut random).expect("the system has a random number generator");
+    hex(&random)
+}
+
+/// The SHA-256 of `data`, in lower-case hex.
+pub fn sha256_hex(data: impl AsRef<[u8]>) -> String {
+    hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, data.as_ref()).as_ref())
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,114 @@
+//! This process, and the programs that it runs.
+
+use std::ffi::OsStr;
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Error, Result, Secret};
+
+/// Far above any credential.
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+
+pub fn user_id() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// Keeps this process alive when the CLI's process group is signalled, so that it can clean up.
+pub fn outlive_signals() -> io::Result<()> {
+    // This fails only for a group's leader, which the CLI's signals do not reach anyway.
+    let _ = rustix::process::setsid();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        // The handler stays when the listener is dropped.
+        drop(signal(kind)?);
+    }
+    Ok(())
+}
+
+/// Returns once the process that started this one has ended.
+pub fn parent_exit() -> impl Future<Output = ()> {
+    let parent = rustix::process::getppid();
+    async move {
+        while rustix::process::getppid() == parent {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+}
+
+/// A command for [`run`].
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    // With the CLI's cookie, a copy of this binary would start serving.
+    command.env_remove("TF_PLUGIN_MAGIC_COOKIE");
+    command
+}
+
+/// Runs a program without a shell or the CLI's stdin, and returns what it printed.
+///
+/// An error quotes its stderr and never its stdout.
+pub async fn run(mut command: Command, input: Option<&Secret>, limit: Duration) -> Result<Vec<u8>> {
+    let program = command.as_std().get_program().to_string_lossy().into_owned();
+    let failed = || Error::new(format!("The command `{program}` failed"));
+    let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
+    command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    let mut child = command.spawn().map_err(|error| {
+        failed()
+            .detail(format!("It could not be started: {error}."))
+            .remedy("Check that it is executable, and on PATH or given by its path.")
+    })?;
+    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let feed = async {
+        if let Some((mut stdin, input)) = stdin.zip(input) {
+            // A program may exit without reading.
+            let _ = stdin.write_all(input.expose().as_bytes()).await;
+        }
+        Ok(())
+    };
+    let finished = async { tokio::try_join!(child.wait(), read_bounded(stdout), read_bounded(stderr), feed) };
+    let (status, stdout, stderr, ()): (ExitStatus, _, _, _) = tokio::time::timeout(limit, finished)
+        .await
+        .map_err(|_| {
+            failed()
+                .detail(format!("It did not finish within {limit:?}."))
+                .remedy("It gets no terminal, so it must not ask questions.")
+                .transient()
+                .uncertain()
+        })?
+        .map_err(|error| failed().detail(format!("{error}.")).uncertain())?;
+    group.0 = None;
+    if status.success() {
+        return Ok(stdout);
+    }
+    // A program that traces itself repeats its output on stderr.
+    String::from_utf8_lossy(&stdout).lines().for_each(|line| drop(Secret::new(line)));
+    Err(failed()
+        .detail(format!("It ended with {status}."))
+        .quote(String::from_utf8_lossy(&stderr))
+        .remedy("Run it by hand to see why."))
+}
+
+async fn read_bounded(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    pipe.expect("it was piped").take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut bytes).await?;
+    if bytes.len() as u64 > MAX_OUTPUT_BYTES {
+        return Err(io::Error::other("It printed more than 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+/// Kills a program that was given up on, and its children.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = rustix::process::kill_process_group(leader, Signal::KILL);
+        }
+    }
+}

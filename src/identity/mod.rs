@@ -1,0 +1,3 @@
+//! Logins that several services share.
+
+pub mod jwt;

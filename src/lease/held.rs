@@ -1,0 +1,69 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::erased::Credential;
+use super::ledger::{Entry, Owed};
+use super::{Connection, Life};
+use crate::Error;
+use crate::schema::rfc3339;
+
+/// A credential that this process answers for, and its entry in the ledger.
+#[derive(Clone)]
+pub struct Held {
+    pub name: String,
+    pub connection: Arc<Connection>,
+    pub credential: Arc<dyn Credential>,
+    pub expires_at: Option<Timestamp>,
+}
+
+impl Held {
+    /// Writes its entry, with the reason why revoking it failed if it has.
+    pub fn record(&self, failure: Option<&Error>) {
+        if !self.credential.is_revocable() {
+            return self.forget();
+        }
+        let owed = Owed {
+            kind: self.credential.kind().into(),
+            credential: self.credential.describe(),
+            removal: self.credential.removal(),
+            expires_at: self.expiry_despite(failure),
+            failure: failure.map(Error::cause),
+            handle: self.credential.to_json(),
+        };
+        self.connection.journal.put(&self.name, Entry::Owed(owed));
+    }
+
+    pub fn forget(&self) {
+        self.connection.journal.remove(&self.name);
+    }
+
+    pub fn has_expired(&self) -> bool {
+        Life::fixed(self.expires_at).has_expired()
+    }
+
+    fn expiry_despite(&self, failure: Option<&Error>) -> Option<Timestamp> {
+        self.expires_at.filter(|_| !failure.is_some_and(Error::is_lasting))
+    }
+
+    /// Tells the user that it is still alive, and what to do.
+    pub fn left_alive(&self, failure: Error) -> Error {
+        let what = self.credential.describe();
+        if failure.is_untraceable() {
+            return failure
+                .context("A credential may still be active")
+                .detail(format!("{what} may exist."))
+                .remedy(self.credential.removal());
+        }
+        let end = expiry_in_words(self.expiry_despite(Some(&failure)));
+        failure
+            .context("A credential is still active")
+            .detail(format!("{what} was not revoked. {end}"))
+            .remedy(self.credential.removal())
+            .remedy("The next run tries again, and so does:\n    terraform-provider-lease sweep")
+    }
+}
+
+pub fn expiry_in_words(expires_at: Option<Timestamp>) -> String {
+    expires_at.map_or("It does not expire by itself.".into(), |end| format!("It expires at {}.", rfc3339(end)))
+}

@@ -1,0 +1,177 @@
+//! What a kind of credential has to say and do. The engine does the rest.
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Service, Terms};
+use crate::schema::Address;
+use crate::{Error, Result, Secret};
+
+/// One ephemeral resource. The type's doc comment is the resource's description.
+#[async_trait]
+pub trait Kind: JsonSchema + Sized + Send + Sync + 'static {
+    /// The type name, without `lease_`.
+    const NAME: &str;
+    const RENEWAL: Renewal;
+    const CLOSING: Closing;
+    /// How a reissued credential can reach its consumers.
+    const DELIVERY: &[Channel] = &[];
+
+    type Service: Service;
+    type Args: DeserializeOwned + JsonSchema + Send + Sync;
+    /// The results. One that is also an optional argument is filled in where it was not set.
+    type Output: Serialize + JsonSchema + Send;
+    /// `()` for a kind that neither extends nor revokes.
+    type Handle: Handle;
+
+    /// Checks what the schema cannot express. It runs as soon as every argument is known.
+    fn check(_args: &Self::Args) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes a credential, telling `terms` of each thing that it creates.
+    async fn issue(client: &Self::Service, args: &Self::Args, terms: &Terms<Self>) -> Result<Issued<Self>>;
+
+    /// Lengthens its life. It may be cancelled and repeated.
+    async fn extend(_client: &Self::Service, _handle: &Self::Handle) -> Result<Life> {
+        Err(Error::new("This credential cannot be extended"))
+    }
+
+    /// Ends it; already gone is success. The handle may be only an intent, or come from the ledger.
+    async fn revoke(_client: &Self::Service, _handle: &Self::Handle) -> Result<()> {
+        Err(Error::new("This credential cannot be revoked"))
+    }
+
+    /// For a service that revokes in the background: whether it has. The engine polls.
+    async fn is_gone(_client: &Self::Service, _handle: &Self::Handle) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// The cluster for a `kubeconfig` block that has no `host`.
+    async fn cluster(_client: &Self::Service, _args: &Self::Args) -> Result<Cluster> {
+        Err(Error::new("The kubeconfig needs a host").remedy("Set `host` to the address of the cluster's API server."))
+    }
+
+    /// More settings for the profile in `config_file`, such as `region`.
+    fn aws_settings(_client: &Self::Service) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    /// The upstream for a `proxy` block that names none.
+    fn upstream(_client: &Self::Service) -> Option<Address> {
+        None
+    }
+
+    /// Where the proxy sends a request for `path`: by default, below the upstream's own path.
+    fn upstream_path(upstream: &Address, path: &str) -> String {
+        format!("{}{path}", upstream.url().path().trim_end_matches('/'))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Renewal {
+    None,
+    /// Keeps the secret and lengthens its life.
+    Extend,
+    /// Makes a new secret with `issue`, which only delivery can pass on.
+    Reissue,
+}
+
+/// What closing does, with a sentence or two about it for the docs.
+#[derive(Clone, Copy)]
+pub enum Closing {
+    Revokes(&'static str),
+    /// The service cannot revoke it.
+    Expires(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Channel {
+    /// `exec_command`, `exec_args` and `kubeconfig`.
+    Kubernetes,
+    TokenFile,
+    Proxy,
+    /// `config_file`. The bearer is then the JSON of a `credential_process`, less `Expiration`.
+    AwsConfig,
+}
+
+/// Where a kubeconfig points.
+pub struct Cluster {
+    pub host: Address,
+    /// In PEM form.
+    pub ca: Option<String>,
+    pub tls_server_name: Option<String>,
+    pub insecure: bool,
+}
+
+/// What it takes to extend or revoke one credential.
+///
+/// It is written to the ledger. A [`Secret`] cannot be, so such a field is `#[serde(skip)]` and
+/// is missing when a later run revokes. Stored handles must stay readable: add fields only with
+/// a default.
+pub trait Handle: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Whether expiry leaves an object behind that `revoke` removes.
+    const OUTLASTS_EXPIRY: bool = false;
+
+    /// Names it with its id, to start a sentence: "Atlas API key 649d1960".
+    fn describe(&self) -> String;
+
+    /// A sentence on how to remove it by hand.
+    fn removal(&self) -> String;
+
+    /// False if there is nothing to revoke this time.
+    fn is_revocable(&self) -> bool {
+        true
+    }
+}
+
+impl Handle for () {
+    fn describe(&self) -> String {
+        "The credential".into()
+    }
+
+    fn removal(&self) -> String {
+        "It cannot be revoked.".into()
+    }
+
+    fn is_revocable(&self) -> bool {
+        false
+    }
+}
+
+pub struct Issued<K: Kind> {
+    pub output: K::Output,
+    pub handle: K::Handle,
+    pub life: Life,
+    /// What delivery hands out, for a kind that has it.
+    pub bearer: Option<Secret>,
+}
+
+/// Both times are by this machine's clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Life {
+    /// When it stops working unless it is renewed. None if it never does, or nobody knows.
+    pub expires_at: Option<Timestamp>,
+    /// The end that renewal has to stay ahead of. None if renewing is no use.
+    pub renew_by: Option<Timestamp>,
+}
+
+impl Life {
+    /// Ends at `end` unless it is renewed, if the kind renews.
+    pub fn until(end: impl Into<Option<Timestamp>>) -> Self {
+        let end = end.into();
+        Self { expires_at: end, renew_by: end }
+    }
+
+    /// Ends at `end`, whatever we do.
+    pub fn fixed(end: impl Into<Option<Timestamp>>) -> Self {
+        Self { expires_at: end.into(), renew_by: None }
+    }
+
+    pub fn has_expired(self) -> bool {
+        self.expires_at.is_some_and(|end| end <= Timestamp::now())
+    }
+}

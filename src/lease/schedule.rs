@@ -1,0 +1,80 @@
+//! When to renew.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+/// Keeps a credential that is nearly over, or a tiny `renew_every`, from causing a busy loop.
+const SHORTEST_DELAY: Duration = Duration::from_millis(200);
+/// The time kept in hand for retries, where a third of the life is less.
+const RETRY_MARGIN: Duration = Duration::from_secs(10);
+/// Leases that were opened together drift apart by up to this share of the delay.
+const JITTER: f64 = 0.1;
+
+/// The next renewal of a life that ends at `end`.
+pub fn next(end: Option<Timestamp>, every: Option<Duration>) -> Option<Timestamp> {
+    delay(end.map(time_until), every, fastrand::f64()).map(|delay| Timestamp::now() + delay)
+}
+
+/// Two thirds of what is left, or half of a short life; sooner by `chance` of the jitter.
+fn delay(left: Option<Duration>, every: Option<Duration>, chance: f64) -> Option<Duration> {
+    let by_life = left.map(|left| (left - (left / 3).max(RETRY_MARGIN.min(left / 2))).mul_f64(1.0 - JITTER * chance));
+    by_life.into_iter().chain(every).min().map(|delay| delay.max(SHORTEST_DELAY))
+}
+
+/// Shortens a pause so that another attempt fits before `end`.
+pub fn retry(pause: Duration, end: Option<Timestamp>) -> Timestamp {
+    let left = end.map(time_until).filter(|left| !left.is_zero());
+    Timestamp::now() + left.map_or(pause, |left| pause.min((left / 2).max(SHORTEST_DELAY)))
+}
+
+/// Zero if it has passed.
+pub fn time_until(time: Timestamp) -> Duration {
+    time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+}
+
+/// Sleeps for ever if there is no time.
+pub async fn sleep_until(time: Option<Timestamp>) {
+    /// Timers stand still while a laptop sleeps, so look at the clock this often.
+    const LONGEST_NAP: Duration = Duration::from_secs(10);
+    let Some(time) = time else { return std::future::pending().await };
+    while time > Timestamp::now() {
+        tokio::time::sleep(time_until(time).min(LONGEST_NAP)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// From a millisecond to a year, evenly by order of magnitude.
+    fn durations() -> impl Strategy<Value = Duration> {
+        (-3.0..7.5).prop_map(|power: f64| Duration::from_secs_f64(10f64.powf(power)))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn leaves_a_third_of_the_life_and_never_spins(left in durations(), every in prop::option::of(durations()), chance in 0.0..1.0) {
+            let delay = delay(Some(left), every, chance).unwrap();
+            prop_assert!(delay >= SHORTEST_DELAY);
+            prop_assert!(delay <= left.mul_f64(0.667).min(every.unwrap_or(Duration::MAX)).max(SHORTEST_DELAY));
+        }
+
+        #[test]
+        fn does_not_renew_needlessly_early(left in durations(), chance in 0.0..1.0) {
+            let share = if left >= RETRY_MARGIN * 3 { 0.599 } else { 0.449 };
+            prop_assert!(delay(Some(left), None, chance).unwrap() >= left.mul_f64(share));
+        }
+    }
+
+    #[test]
+    fn an_endless_life_is_renewed_only_on_request() {
+        let minute = Duration::from_secs(60);
+        assert_eq!((delay(None, None, 0.5), delay(None, Some(minute), 0.5)), (None, Some(minute)));
+    }
+}

@@ -1,0 +1,13 @@
+//! Every resource type that the provider offers.
+
+use crate::lease::AnyKind;
+use crate::resource::Resource;
+use crate::services::*;
+
+#[rustfmt::skip]
+pub const KINDS: &[&dyn AnyKind] = &[
+    &vault::VaultSecret,
+    &vault::VaultToken,
+];
+
+pub const RESOURCES: &[&dyn Resource] = &[];

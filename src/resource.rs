@@ -1,0 +1,55 @@
+//! What a managed resource has to do. The provider gives each state exactly the schema's shape.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::Result;
+use crate::lease::{Connector, Engine, Service};
+use crate::plugin::Planned;
+use crate::schema::{Block, Diagnostic, Value};
+
+#[async_trait]
+pub trait Resource: Sync {
+    /// The type name, without `lease_`.
+    fn name(&self) -> &'static str;
+    /// The service under which the docs list it.
+    fn service(&self) -> Connector;
+    fn block(&self) -> Block;
+    /// Checks what the schema cannot express. Any part of `config` may be unknown.
+    fn check(&self, config: &Value) -> Result<()>;
+    /// Null if it is gone.
+    async fn read(&self, services: &Services, state: Value, report: &mut Vec<Diagnostic>) -> Result<Value>;
+    /// `prior` is null for a create. A destroy is not planned here.
+    async fn plan(
+        &self,
+        services: &Services,
+        prior: Value,
+        config: Value,
+        report: &mut Vec<Diagnostic>,
+    ) -> Result<Planned>;
+    /// `planned` is null for a destroy. An `Err` keeps the prior state; to fail with a new state,
+    /// return it and add the error to `report`. It is not cancelled when the CLI dies.
+    async fn apply(
+        &self,
+        services: &Services,
+        prior: Value,
+        planned: Value,
+        report: &mut Vec<Diagnostic>,
+    ) -> Result<Value>;
+    async fn import(&self, services: &Services, id: &str) -> Result<Value>;
+}
+
+/// The connections of the provider block and the environment.
+pub struct Services {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) provider_config: Value,
+}
+
+impl Services {
+    pub async fn connect<S: Service>(&self) -> Result<Arc<S>> {
+        let service = Connector::of::<S>();
+        let settings = service.inherit(self.provider_config.get(S::NAME), &Value::Null)?;
+        Ok(self.engine.connect(service, &settings).await?.client())
+    }
+}

@@ -1,0 +1,148 @@
+//! Secrets, and keeping them out of text that others wrote.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use base64::prelude::*;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, Serializer};
+
+/// Every secret that this process has seen. Servers echo requests in their errors.
+static KNOWN: Mutex<Vec<Secret>> = Mutex::new(Vec::new());
+
+/// Anything shorter also occurs inside ordinary words, and is hidden only where it stands alone.
+const DISTINCTIVE_LEN: usize = 8;
+
+/// A credential. It cannot be printed or serialized, and [`redact`] knows it.
+#[derive(Clone, Deserialize)]
+#[serde(from = "String")]
+pub struct Secret(Arc<SecretString>);
+
+impl Secret {
+    pub fn new(value: impl Into<String>) -> Self {
+        let secret = Self(Arc::new(value.into().into()));
+        KNOWN.lock().unwrap().push(secret.clone());
+        secret
+    }
+
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+
+    /// For a kind's result.
+    pub fn reveal(&self) -> Revealed {
+        Revealed(self.clone())
+    }
+}
+
+impl From<String> for Secret {
+    fn from(value: String) -> Self {
+        Self::new(value)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[redacted]")
+    }
+}
+
+impl JsonSchema for Secret {
+    fn schema_name() -> Cow<'static, str> {
+        "Secret".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "format": "secret" })
+    }
+}
+
+/// A secret on its way to the CLI as a sensitive result: the only form that serializes.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Revealed(pub Secret);
+
+impl Serialize for Revealed {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.0.expose())
+    }
+}
+
+/// Hides every known secret in `text`, in each spelling that a request gives it.
+pub fn redact(text: &str) -> String {
+    let spellings: BTreeSet<_> = KNOWN.lock().unwrap().iter().flat_map(|secret| spellings(secret.expose())).collect();
+    let mut hidden = vec![false; text.len()];
+    for spelling in spellings.iter().filter(|spelling| !spelling.is_empty()) {
+        for (start, _) in text.match_indices(spelling) {
+            let end = start + spelling.len();
+            let inside_word =
+                text[..start].ends_with(char::is_alphanumeric) || text[end..].starts_with(char::is_alphanumeric);
+            if spelling.len() >= DISTINCTIVE_LEN || !inside_word {
+                hidden[start..end].fill(true);
+            }
+        }
+    }
+    let mut redacted = String::new();
+    for (index, character) in text.char_indices() {
+        if !hidden[index] {
+            redacted.push(character);
+        } else if index == 0 || !hidden[index - 1] {
+            redacted.push_str("[redacted]");
+        }
+    }
+    redacted
+}
+
+fn spellings(secret: &str) -> Vec<String> {
+    let json_escaped = |text: &str| {
+        let quoted = serde_json::Value::from(text).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    let json = json_escaped(secret);
+    let form: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+    // A JSON request that is echoed in a JSON reply is escaped twice.
+    let echoed = json_escaped(&json);
+    // Go's encoder also escapes what is special in HTML.
+    let by_go = |text: &str| text.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e");
+    vec![
+        secret.trim().to_owned(),
+        by_go(&json),
+        by_go(&echoed),
+        json,
+        echoed,
+        form.replace('+', "%20"),
+        form,
+        BASE64_STANDARD_NO_PAD.encode(secret),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hides_a_secret_however_a_request_spelled_it() {
+        Secret::new("p\"w &d/9-unusual");
+        for echo in
+            [r#"p"w &d/9-unusual"#, r#"p\"w &d/9-unusual"#, r#"p\\\"w \u0026d/9-unusual"#, "p%22w+%26d%2F9-unusual"]
+        {
+            assert_eq!(redact(&format!("got {echo}!")), "got [redacted]!");
+        }
+    }
+
+    #[test]
+    fn hides_a_short_secret_only_where_it_stands_alone() {
+        Secret::new("zq");
+        assert_eq!(redact("pw=zq in azqb"), "pw=[redacted] in azqb");
+    }
+
+    #[test]
+    fn hides_all_of_secrets_that_overlap() {
+        Secret::new("first-overlap");
+        Secret::new("overlap-second");
+        assert_eq!(redact("<first-overlap-second>"), "<[redacted]>");
+    }
+}

@@ -1,0 +1,3 @@
+//! One folder for each service: its client, and one file for each kind. None uses a sibling.
+
+pub mod vault;

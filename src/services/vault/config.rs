@@ -1,0 +1,159 @@
+//! The `vault` block, and the environment behind it.
+
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::login::{AppRole, Cert, Jwt, Kubernetes, Method, Userpass};
+use crate::host::{Env, Tls, files};
+use crate::schema::Address;
+use crate::{Error, Result, Secret};
+
+/// How to reach Vault or OpenBao and log in.
+///
+/// Each `VAULT_` variable also works as `BAO_`. Where both are set, those of the address in use
+/// win. A token that the provider logs in for gets a life of five minutes, is renewed, and is
+/// revoked at the end. Your own token is renewed when it would end a lease early, and is never
+/// revoked.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(extend("at_most_one_of" = [["token", "approle", "jwt", "kubernetes", "userpass", "cert"]]))]
+#[schemars(extend("requires" = [["client_cert_file", "client_key_file"], ["client_key_file", "client_cert_file"]]))]
+pub struct Config {
+    /// Address of the server. Defaults to `VAULT_ADDR`.
+    address: Option<Address>,
+    /// The namespace to work in. Defaults to `VAULT_NAMESPACE`.
+    namespace: Option<String>,
+    /// A token to use as it is. With no login here, `VAULT_TOKEN` or `~/.vault-token` is used.
+    token: Option<Secret>,
+    /// Path of the CA certificates to trust in place of the system's. Defaults to `VAULT_CACERT`,
+    /// `VAULT_CACERT_BYTES` or the folder `VAULT_CAPATH`.
+    ca_cert_file: Option<String>,
+    /// Path of a TLS client certificate. Defaults to `VAULT_CLIENT_CERT`.
+    client_cert_file: Option<String>,
+    /// Path of its key. Defaults to `VAULT_CLIENT_KEY`.
+    client_key_file: Option<String>,
+    /// The name in the server's certificate. Defaults to `VAULT_TLS_SERVER_NAME`, or the host of
+    /// `address`.
+    tls_server_name: Option<String>,
+    /// Accept any certificate from the server. Defaults to `VAULT_SKIP_VERIFY`.
+    skip_tls_verify: Option<bool>,
+    approle: Option<AppRole>,
+    jwt: Option<Jwt>,
+    kubernetes: Option<Kubernetes>,
+    userpass: Option<Userpass>,
+    cert: Option<Cert>,
+}
+
+pub struct Settings {
+    pub address: Address,
+    pub namespace: Option<String>,
+    pub tls: Tls,
+    pub method: Method,
+}
+
+/// The environment, as seen from one server: a token for Vault is not sent to OpenBao's address
+/// while OpenBao has its own, nor the other way round.
+struct Variables<'a> {
+    env: &'a Env,
+    prefixes: &'static [&'static str],
+}
+
+impl Variables<'_> {
+    /// The full name of the variable that is set.
+    fn name(&self, suffix: &str) -> String {
+        let names = self.prefixes.iter().map(|prefix| format!("{prefix}_{suffix}"));
+        names.into_iter().find(|name| self.env.var(name).is_some()).unwrap_or_default()
+    }
+
+    fn get(&self, suffix: &str) -> Option<String> {
+        self.env.text(&[&self.name(suffix)])
+    }
+}
+
+impl Config {
+    pub const LOGIN: &[&str] = &["token", "approle", "jwt", "kubernetes", "userpass", "cert"];
+
+    pub fn resolve(mut self, env: &Env) -> Result<Settings> {
+        let address = match self.address.take() {
+            Some(address) => address,
+            None => env.address(&["VAULT_ADDR", "BAO_ADDR"])?.ok_or_else(|| {
+                Error::new("No Vault address").remedy("Set VAULT_ADDR or BAO_ADDR, or `address` in a `vault` block.")
+            })?,
+        };
+        let is_here = |name| env.address(&[name]).ok().flatten().map(|named| named.to_string() == address.to_string());
+        let prefixes: &[_] = match (is_here("VAULT_ADDR"), is_here("BAO_ADDR")) {
+            (Some(false), Some(true)) => &["BAO"],
+            (None, Some(true)) => &["BAO", "VAULT"],
+            (_, Some(false)) => &["VAULT"],
+            _ => &["VAULT", "BAO"],
+        };
+        let variables = Variables { env, prefixes };
+        let namespace = self.namespace.take().or_else(|| variables.get("NAMESPACE"));
+        Ok(Settings {
+            address,
+            namespace: namespace.map(|name| name.trim_matches('/').to_owned()).filter(|name| !name.is_empty()),
+            tls: self.tls(&variables)?,
+            method: self.method(&variables)?,
+        })
+    }
+
+    fn tls(&self, variables: &Variables) -> Result<Tls> {
+        let env = variables.env;
+        let file = |setting: &Option<String>, suffix| {
+            setting.clone().or_else(|| variables.get(suffix)).map(|path| env.path(path))
+        };
+        let ca = match (file(&self.ca_cert_file, "CACERT"), variables.get("CACERT_BYTES"), file(&None, "CAPATH")) {
+            (Some(path), ..) => Some(files::read_text("the CA file", &path)?),
+            (_, Some(pem), _) => Some(pem),
+            (_, _, folder) => folder.as_deref().map(read_ca_folder).transpose()?,
+        };
+        let client = match (file(&self.client_cert_file, "CLIENT_CERT"), file(&self.client_key_file, "CLIENT_KEY")) {
+            (Some(certificate), Some(key)) => Some((
+                files::read_text("the client certificate", &certificate)?,
+                files::read_secret("the client key", &key)?,
+            )),
+            (None, None) => None,
+            _ => {
+                return Err(Error::new("Half of a client certificate")
+                    .remedy("Set both VAULT_CLIENT_CERT and VAULT_CLIENT_KEY, or neither."));
+            }
+        };
+        Ok(Tls {
+            ca,
+            client,
+            server_name: self.tls_server_name.clone().or_else(|| variables.get("TLS_SERVER_NAME")),
+            insecure: self.skip_tls_verify.or(env.flag(&[&variables.name("SKIP_VERIFY")])?).unwrap_or(false),
+        })
+    }
+
+    fn method(self, variables: &Variables) -> Result<Method> {
+        let configured = (self.approle.map(Method::AppRole))
+            .or(self.jwt.map(Method::Jwt))
+            .or(self.kubernetes.map(Method::Kubernetes))
+            .or(self.userpass.map(Method::Userpass))
+            .or(self.cert.map(Method::Cert));
+        if let Some(method) = configured {
+            return Ok(method);
+        }
+        let token_file = variables.env.home().map(|home| home.join(".vault-token")).filter(|path| path.exists());
+        let (token, source) = match (self.token, variables.get("TOKEN"), token_file) {
+            (Some(token), ..) => (token, "`token`".into()),
+            (_, Some(token), _) => (token.into(), variables.name("TOKEN")),
+            (_, _, Some(path)) => (files::read_secret("the Vault token", &path)?, "~/.vault-token".into()),
+            _ => {
+                return Err(Error::new("No Vault login").remedy(
+                    "Set VAULT_TOKEN, run `vault login`, or give a login in a `vault` block. A block with its own `address` does not inherit the provider's login.",
+                ));
+            }
+        };
+        Ok(Method::Token { token: Secret::new(token.expose().trim_start_matches('\u{feff}').trim()), source })
+    }
+}
+
+fn read_ca_folder(folder: &Path) -> Result<String> {
+    let entries =
+        std::fs::read_dir(folder).map_err(|error| Error::new("Could not read VAULT_CAPATH").caused_by(&error))?;
+    let paths = entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
+    paths.map(|path| Ok(files::read_text("a CA file", &path)? + "\n")).collect()
+}

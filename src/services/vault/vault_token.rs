@@ -1,0 +1,140 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Vault;
+use super::api::Api;
+use super::token::{SHORT_LIFE_SECONDS, Token};
+use crate::lease::{self, Closing, Issued, Kind, Life, Renewal, Terms};
+use crate::schema::Duration;
+use crate::{Error, Result, Revealed};
+
+/// A Vault or OpenBao token for the run, for the `vault` provider or any other client. It is
+/// renewed, together with the token above it, up to the maximum life that Vault allows.
+///
+/// The login needs `update` on `auth/token/create`, or on `auth/token/create/<role>`. The new
+/// token renews and revokes itself through the `default` policy. If a role withholds that, the
+/// login needs `auth/token/renew-accessor` and `auth/token/revoke-accessor`.
+#[derive(JsonSchema)]
+pub struct VaultToken;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    /// The token's policies. By default, those of the role or of the login.
+    #[schemars(length(min = 1))]
+    policies: Option<Vec<String>>,
+    /// A token role to create it with.
+    role: Option<String>,
+    /// The life that it gets at first and at each renewal. Defaults to five minutes, or to Vault's
+    /// default with `revoke_on_close = false`.
+    ttl: Option<Duration>,
+    /// Labels for Vault's audit log.
+    metadata: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The token.
+    token: Revealed,
+    /// Its accessor.
+    accessor: String,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Handle {
+    /// None until Vault has answered.
+    accessor: Option<String>,
+    #[serde(skip)]
+    live: Option<Live>,
+}
+
+#[derive(Clone)]
+struct Live {
+    token: Arc<Token>,
+    parent: Arc<Token>,
+    is_orphan: bool,
+}
+
+impl lease::Handle for Handle {
+    fn describe(&self) -> String {
+        self.accessor.as_ref().map_or("A Vault token that nobody received".into(), |accessor| {
+            format!("Vault token with accessor {accessor}")
+        })
+    }
+
+    fn removal(&self) -> String {
+        match &self.accessor {
+            Some(accessor) => format!("To remove it, run: vault token revoke -accessor {accessor}"),
+            None => "It has the display name token-lease, and ends after its `ttl`.".into(),
+        }
+    }
+
+    fn is_revocable(&self) -> bool {
+        self.live.as_ref().is_none_or(|live| live.token.is_revocable())
+    }
+}
+
+impl Live {
+    async fn life(&self, api: &Api, end: Option<Timestamp>) -> Result<Life> {
+        let parent_end = if self.is_orphan { None } else { self.parent.outlast(api, end).await? };
+        Ok(Life::until(end.into_iter().chain(parent_end).min()))
+    }
+}
+
+#[async_trait]
+impl Kind for VaultToken {
+    const NAME: &str = "vault_token";
+    const RENEWAL: Renewal = Renewal::Extend;
+    const CLOSING: Closing =
+        Closing::Revokes("Closing revokes the token, and with it every token and lease that was made with it.");
+
+    type Service = Vault;
+    type Args = Args;
+    type Output = Output;
+    type Handle = Handle;
+
+    async fn issue(vault: &Vault, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
+        let (api, kept) = (&vault.api, terms.is_kept());
+        let parent = vault.login_for(kept).await?;
+        let ttl = args.ttl.map(Duration::seconds).or((!kept).then_some(SHORT_LIFE_SECONDS));
+        let request = json!({ "policies": args.policies, "ttl": ttl, "meta": args.metadata, "display_name": "lease" });
+
+        let start = Timestamp::now();
+        terms.intend(&Handle { accessor: None, live: None }, ttl.map(|ttl| start + SignedDuration::from_secs(ttl)));
+        let created = parent.create(api, args.role.as_deref(), request).await?;
+        let live = Live { is_orphan: created.auth.orphan, token: Arc::new(Token::ours(created, start, ttl)), parent };
+        let output = Output { token: live.token.secret.reveal(), accessor: live.token.accessor.clone() };
+        let handle = Handle { accessor: Some(output.accessor.clone()), live: Some(live.clone()) };
+        let end = live.token.end(api).await?;
+        terms.created(&handle, end);
+
+        if !kept && !live.token.is_revocable() {
+            return Err(Error::new("The role makes batch tokens, which cannot be revoked")
+                .remedy("Use a role with `token_type=service`, or set `revoke_on_close = false`.")
+                .at("role"));
+        }
+        if kept && !live.is_orphan {
+            vault.keep_login();
+        }
+        Ok(Issued { output, handle, life: live.life(api, end).await?, bearer: None })
+    }
+
+    async fn extend(vault: &Vault, handle: &Handle) -> Result<Life> {
+        let live = handle.live.as_ref().ok_or_else(|| Error::new("The token is not at hand"))?;
+        live.life(&vault.api, live.token.renew(&vault.api, &live.parent).await?).await
+    }
+
+    async fn revoke(vault: &Vault, handle: &Handle) -> Result<()> {
+        match (&handle.live, &handle.accessor) {
+            (Some(live), _) if !live.token.is_revocable() => Ok(()),
+            (Some(live), _) => live.token.revoke(&vault.api, Some(&live.parent)).await,
+            (_, Some(accessor)) => vault.login().await?.revoke_accessor(&vault.api, accessor).await,
+            _ => Err(Error::new("Vault's answer was lost, and with it the token").untraceable()),
+        }
+    }
+}
