@@ -1,0 +1,1 @@
+//! Stateful stand-ins for services that cannot run here. Each follows its vendor, not our client.

@@ -1,0 +1,4 @@
+//! Real servers, each started once and shared by the tests.
+
+pub mod postgres;
+pub mod vault;

@@ -1,0 +1,127 @@
+use std::process::Command;
+use std::sync::{LazyLock, OnceLock};
+
+use http::Method;
+use serde_json::{Value as Json, json};
+
+use super::postgres::{ADMIN, Postgres};
+use crate::support::{Server, eventually, free_port, http, send, tool, unique};
+
+pub const ROOT_TOKEN: &str = "root-token-of-the-dev-server";
+
+/// A dev server, with version 2 of the KV engine at `secret/`.
+pub struct Vault {
+    pub address: String,
+    pub server: Server,
+    database: OnceLock<()>,
+}
+
+/// A role of the database engine that no other test uses.
+pub struct DatabaseRole {
+    pub name: String,
+    /// `database/creds/NAME`
+    pub path: String,
+}
+
+impl Vault {
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Vault> = LazyLock::new(|| Vault::start("http", &["-dev"]));
+        &SHARED
+    }
+
+    pub fn start(scheme: &str, flags: &[&str]) -> Self {
+        let (server, port) = (Server::new(), free_port());
+        let mut command = Command::new(tool("vault").join("bin/vault"));
+        command.arg("server").args(flags).args(["-dev-no-store-token", "-dev-root-token-id", ROOT_TOKEN]);
+        server.start(command.args(["-dev-listen-address", &format!("127.0.0.1:{port}")]), port);
+        let vault = Self { address: format!("{scheme}://127.0.0.1:{port}"), server, database: OnceLock::new() };
+        eventually("Vault is ready", || vault.call(ROOT_TOKEN, Method::GET, "secret/config", Json::Null).0 == 200);
+        vault
+    }
+
+    pub fn call(&self, token: &str, method: Method, path: &str, body: Json) -> (u16, Json) {
+        send(http().request(method, format!("{}/v1/{path}", self.address)).header("x-vault-token", token).json(&body))
+    }
+
+    /// Writes as root, and returns the reply.
+    #[track_caller]
+    pub fn write(&self, path: &str, body: Json) -> Json {
+        let (status, reply) = self.call(ROOT_TOKEN, Method::POST, path, body);
+        assert!(status < 300, "{path}: {status} {reply}");
+        reply
+    }
+
+    /// Reads as root, and returns the reply's `data`.
+    pub fn read(&self, path: &str) -> Json {
+        self.call(ROOT_TOKEN, Method::GET, path, Json::Null).1["data"].take()
+    }
+
+    /// Makes a policy from paths and their capabilities, and returns its name.
+    pub fn policy(&self, grants: &[(&str, &str)]) -> String {
+        let rules: String = grants
+            .iter()
+            .map(|(path, rights)| {
+                format!("path {path:?} {{ capabilities = {:?} }}\n", rights.split(' ').collect::<Vec<_>>())
+            })
+            .collect();
+        let name = unique("policy-");
+        self.write(&format!("sys/policies/acl/{name}"), json!({ "policy": rules }));
+        name
+    }
+
+    /// A renewable token with these grants and the `default` policy.
+    pub fn token(&self, grants: &[(&str, &str)], ttl: &str) -> String {
+        self.write("auth/token/create", json!({ "policies": [self.policy(grants)], "ttl": ttl }))["auth"]["client_token"].as_str().unwrap().into()
+    }
+
+    pub fn accepts(&self, token: &str) -> bool {
+        self.call(token, Method::GET, "auth/token/lookup-self", Json::Null).0 == 200
+    }
+
+    /// How many leases there are under a path, such as `auth/approle/login`.
+    pub fn leases(&self, path: &str) -> usize {
+        self.read(&format!("sys/leases/lookup/{path}?list=true"))["keys"].as_array().map_or(0, Vec::len)
+    }
+
+    /// `settings` are those of the role, such as `default_ttl`.
+    pub fn database_role(&self, settings: Json) -> DatabaseRole {
+        self.database.get_or_init(|| {
+            let url = format!(
+                "postgresql://{{{{username}}}}:{{{{password}}}}@127.0.0.1:{}/postgres?sslmode=disable",
+                Postgres::shared().port
+            );
+            self.write("sys/mounts/database", json!({ "type": "database" }));
+            self.write(
+                "database/config/postgres",
+                json!({
+                    "plugin_name": "postgresql-database-plugin", "connection_url": url, "allowed_roles": "*",
+                    "username": ADMIN.0, "password": ADMIN.1, "username_template": "{{.RoleName}}_{{random 12}}",
+                }),
+            );
+        });
+        let name = unique("role");
+        let mut role = json!({
+            "db_name": "postgres", "default_ttl": "1h",
+            "creation_statements": r#"CREATE ROLE "{{name}}" LOGIN SUPERUSER PASSWORD '{{password}}' VALID UNTIL '{{expiration}}';"#,
+            "revocation_statements": r#"DROP ROLE IF EXISTS "{{name}}";"#,
+        });
+        role.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+        self.write(&format!("database/roles/{name}"), role);
+        DatabaseRole { path: format!("database/creds/{name}"), name }
+    }
+}
+
+impl DatabaseRole {
+    /// How many of its users PostgreSQL has.
+    pub fn users(&self) -> usize {
+        Postgres::shared()
+            .query(&format!("SELECT count(*) FROM pg_roles WHERE rolname LIKE '{}%'", self.name))
+            .parse()
+            .unwrap()
+    }
+
+    /// A `lease_vault_secret` named `it`, with more arguments.
+    pub fn config(&self, more: &str) -> String {
+        format!("ephemeral \"lease_vault_secret\" \"it\" {{\n  path = {:?}\n{more}\n}}\n", self.path)
+    }
+}

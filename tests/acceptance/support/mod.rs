@@ -1,0 +1,92 @@
+//! What every acceptance test stands on.
+
+mod consumer;
+mod leaks;
+pub mod lifecycle;
+mod run;
+mod server;
+mod tools;
+mod workspace;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use consumer::{Consumer, Values};
+pub use run::{Outcome, Running, Signal};
+pub use server::{Server, free_port};
+pub use tools::tool;
+pub use workspace::{Cli, Workspace};
+
+/// Makes two tests of each named `fn(Cli)`, one for each CLI.
+macro_rules! on_both_clis {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn terraform() {
+                super::$test($crate::support::Cli::Terraform);
+            }
+
+            #[test]
+            fn opentofu() {
+                super::$test($crate::support::Cli::OpenTofu);
+            }
+        }
+    )+};
+}
+pub(crate) use on_both_clis;
+
+static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(work)
+}
+
+/// Serves on loopback until the tests end, and returns the address: `http://127.0.0.1:PORT`.
+pub fn serve(router: axum::Router) -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    RUNTIME.spawn(async { axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).await });
+    address
+}
+
+/// A client for the tests' own calls to loopback servers.
+pub fn http() -> reqwest::Client {
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        builder.tls_danger_accept_invalid_certs(true).pool_max_idle_per_host(0).build().unwrap()
+    });
+    CLIENT.clone()
+}
+
+/// Sends a request, and returns the status and the body as JSON, or null if it is not JSON.
+pub fn send(request: reqwest::RequestBuilder) -> (u16, serde_json::Value) {
+    block_on(async {
+        let response = request.send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap_or_default())
+    })
+}
+
+/// A name that no other test has.
+pub fn unique(prefix: &str) -> String {
+    format!("{prefix}{}", lease::host::random_hex(5))
+}
+
+/// Waits for a condition, for long enough on a busy machine.
+#[track_caller]
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    within(Duration::from_secs(120), what, holds);
+}
+
+#[track_caller]
+pub fn within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    loop {
+        let is_late = start.elapsed() > limit;
+        if holds() {
+            return;
+        }
+        assert!(!is_late, "waited {limit:?} until {what}");
+        std::thread::sleep(Duration::from_millis(40));
+    }
+}

@@ -1,0 +1,3 @@
+//! Against a real Vault and PostgreSQL.
+
+mod lifecycle;
