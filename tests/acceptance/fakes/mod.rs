@@ -1,1 +1,3 @@
 //! Stateful stand-ins for services that cannot run here. Each follows its vendor, not our client.
+
+pub mod faults;
