@@ -6,6 +6,7 @@ use crate::services::*;
 
 #[rustfmt::skip]
 pub const KINDS: &[&dyn AnyKind] = &[
+    &exec::Exec,
     &vault::VaultSecret,
     &vault::VaultToken,
 ];

@@ -1,3 +1,4 @@
 //! Logins that several services share.
 
+pub mod exec;
 pub mod jwt;

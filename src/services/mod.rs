@@ -1,3 +1,4 @@
 //! One folder for each service: its client, and one file for each kind. None uses a sibling.
 
+pub mod exec;
 pub mod vault;

@@ -1,3 +1,4 @@
 //! Stateful stand-ins for services that cannot run here. Each follows its vendor, not our client.
 
 pub mod faults;
+pub mod issuer;

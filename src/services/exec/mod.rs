@@ -1,0 +1,153 @@
+//! Tokens from a command on this machine.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::host::{Env, process};
+use crate::identity::exec::{DEFAULT_TIMEOUT, Plugin};
+use crate::lease::{self, Channel, Closing, Issued, Kind, Life, Renewal, Service, Terms};
+use crate::schema::{Duration, rfc3339};
+use crate::{Error, Result, Revealed, Secret};
+
+/// A token from any Kubernetes credential plugin, or from a command that prints only a token.
+/// The command is run again when a consumer needs a newer one.
+///
+/// It runs in the configuration's folder, with no shell and no stdin, and may print up to 1 MiB.
+/// An error quotes its stderr and never its stdout. Other users of the machine can see `args`, so
+/// pass secrets in `env`.
+///
+/// `expires_at` is the `expirationTimestamp` that the command reports, and null if it reports none.
+#[derive(JsonSchema)]
+pub struct Exec;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    /// The program: a name on `PATH`, or a path.
+    command: String,
+    /// Its arguments.
+    #[serde(default)]
+    #[schemars(inner(length(min = 0)))]
+    args: Vec<String>,
+    /// Variables to add to the environment of `command` and `revoke_command`.
+    #[serde(default)]
+    env: BTreeMap<String, Secret>,
+    /// The version of ExecCredential to ask for. Defaults to `client.authentication.k8s.io/v1beta1`.
+    api_version: Option<String>,
+    /// How long a token lasts if the command reports no expiry. Without either, the command runs
+    /// only once.
+    ttl: Option<Duration>,
+    /// How long `command` may take. Defaults to one minute.
+    timeout: Option<Duration>,
+    /// A program and its arguments, run for each token when the lease closes. It gets the token on
+    /// stdin, and should exit with 0 within five seconds, also if the token is already gone.
+    #[schemars(length(min = 1))]
+    revoke_command: Option<Vec<String>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The token.
+    token: Revealed,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Handle {
+    command: PathBuf,
+    issued_at: Timestamp,
+    has_revoker: bool,
+    /// The ledger must hold no token, and nothing that a later run would execute.
+    #[serde(skip)]
+    revoker: Option<(Plugin, Secret)>,
+}
+
+impl lease::Handle for Handle {
+    fn describe(&self) -> String {
+        format!("The token that `{}` printed at {}", self.command.display(), rfc3339(self.issued_at))
+    }
+
+    fn removal(&self) -> String {
+        "Revoke it at the service that issued it.".into()
+    }
+
+    fn is_revocable(&self) -> bool {
+        self.has_revoker
+    }
+}
+
+#[async_trait]
+impl Kind for Exec {
+    const NAME: &str = "exec";
+    const RENEWAL: Renewal = Renewal::Reissue;
+    const CLOSING: Closing = Closing::Revokes(
+        "Closing runs `revoke_command`. Without one, the token stays valid until it expires. If the provider itself is killed, the token is lost with it, and the next run can only report it.",
+    );
+    const DELIVERY: &[Channel] = &[Channel::Kubernetes, Channel::TokenFile, Channel::Proxy];
+
+    type Service = Commands;
+    type Args = Args;
+    type Output = Output;
+    type Handle = Handle;
+
+    async fn issue(commands: &Commands, args: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
+        let program = |command: &str, arguments: &[String]| Plugin {
+            command: commands.env.path(command),
+            args: arguments.to_vec(),
+            env: args.env.iter().map(|(name, value)| (name.clone(), value.expose().into())).collect(),
+            api_version: args.api_version.clone(),
+            cluster: None,
+        };
+        let (plugin, issued_at) = (program(&args.command, &args.args), Timestamp::now());
+        let limit = args.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0.unsigned_abs());
+        let credential = plugin.run(limit).await.map_err(|error| error.at("command"))?;
+        let token = credential.token.ok_or_else(|| {
+            Error::new("The command printed a client certificate and no token")
+                .remedy("Only tokens can be passed on. Give this plugin to the consumer's own `exec` setting.")
+                .at("command")
+        })?;
+        let revoker = args.revoke_command.as_ref().and_then(|words| words.split_first());
+        let handle = Handle {
+            command: plugin.command,
+            issued_at,
+            has_revoker: revoker.is_some(),
+            revoker: revoker.map(|(command, arguments)| (program(command, arguments), token.clone())),
+        };
+        let renew_by = credential.expires_at.or(args.ttl.map(|ttl| issued_at + ttl.0));
+        let life = Life { expires_at: credential.expires_at, renew_by };
+        Ok(Issued { output: Output { token: token.reveal() }, handle, life, bearer: Some(token) })
+    }
+
+    async fn revoke(_: &Commands, handle: &Handle) -> Result<()> {
+        let (revoker, token) = handle.revoker.as_ref().ok_or_else(|| {
+            Error::new("Revoking it needs the token, which only the run that made it had").untraceable()
+        })?;
+        process::run(revoker.command(), Some(token), DEFAULT_TIMEOUT).await.map(drop)
+    }
+}
+
+/// This machine, which needs no connection settings.
+pub struct Commands {
+    env: Env,
+}
+
+#[async_trait]
+impl Service for Commands {
+    const NAME: &str = "exec";
+    const TITLE: &str = "Commands";
+    const ADDRESS: &[&str] = &[];
+    const LOGIN: &[&str] = &[];
+
+    type Config = ();
+
+    async fn connect((): (), env: &Env) -> Result<Self> {
+        Ok(Self { env: env.clone() })
+    }
+
+    fn address(&self) -> String {
+        "this machine".into()
+    }
+}
