@@ -1,6 +1,11 @@
-//! Signing JSON Web Tokens with a private key.
+//! Signing JSON Web Tokens with a private key, and reading when one ends.
 
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair};
+use base64::prelude::*;
+use jiff::Timestamp;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
 
 use crate::{Error, Result, Secret};
 
@@ -10,12 +15,45 @@ pub struct SigningKey {
 }
 
 impl SigningKey {
-    /// Reads an RSA key in PKCS#1 or PKCS#8 form. A `\n` typed out, as in a one-line variable,
-    /// stands for a line break.
+    /// Reads an RSA or ECDSA key in PKCS#1, SEC1 or PKCS#8 form. A `\n` typed out, as in a one-line
+    /// variable, stands for a line break.
     pub fn from_pem(pem: &Secret) -> Result<Self> {
         let pem = pem.expose().replace("\\r", "").replace("\\n", "\n");
-        let key = EncodingKey::from_rsa_pem(pem.as_bytes()).map_err(|_| unusable())?;
-        Ok(Self { key, algorithm: Algorithm::RS256 })
+        match EncodingKey::from_rsa_pem(pem.as_bytes()) {
+            // That also reads a certificate, which may come before its key.
+            Ok(key) if !pem.contains("CERTIFICATE-----") => Ok(Self { key, algorithm: Algorithm::RS256 }),
+            _ => {
+                let lines: Vec<_> = pem.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
+                Self::from_der(&PrivateKeyDer::from_pem_slice(lines.join("\n").as_bytes()).map_err(|_| unusable())?)
+            }
+        }
+    }
+
+    pub fn from_der(key: &PrivateKeyDer) -> Result<Self> {
+        let der = key.secret_der();
+        let curves = [
+            (&ECDSA_P256_SHA256_FIXED_SIGNING, Algorithm::ES256),
+            (&ECDSA_P384_SHA384_FIXED_SIGNING, Algorithm::ES384),
+        ];
+        for (curve, algorithm) in curves {
+            if let Some(pkcs8) =
+                EcdsaKeyPair::from_private_key_der(curve, der).ok().and_then(|key| key.to_pkcs8v1().ok())
+            {
+                return Ok(Self { key: EncodingKey::from_ec_der(pkcs8.as_ref()), algorithm });
+            }
+        }
+        // The library unwraps PKCS#8 only from PEM.
+        let label = if matches!(key, PrivateKeyDer::Pkcs1(_)) { "RSA PRIVATE KEY" } else { "PRIVATE KEY" };
+        let pem = format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der));
+        Ok(Self {
+            key: EncodingKey::from_rsa_pem(pem.as_bytes()).map_err(|_| unusable())?,
+            algorithm: Algorithm::RS256,
+        })
+    }
+
+    /// Has an RSA key sign with PS256 in place of RS256.
+    pub fn with_pss(self) -> Self {
+        Self { algorithm: if self.algorithm == Algorithm::RS256 { Algorithm::PS256 } else { self.algorithm }, ..self }
     }
 
     /// The header's `alg` is set from the key.
@@ -26,8 +64,15 @@ impl SigningKey {
     }
 }
 
+/// The `exp` claim, unverified and by its issuer's clock. None for a token that is not a JWT.
+pub fn expiry(token: &Secret) -> Option<Timestamp> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.expose().split('.').nth(1)?).ok()?;
+    let seconds = serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_f64()?;
+    Timestamp::from_second(seconds as i64).ok().filter(|time| *time > Timestamp::UNIX_EPOCH)
+}
+
 fn unusable() -> Error {
     Error::new("Invalid private key").remedy(
-        "Give the key itself and not its path: an RSA key of at least 2048 bits, in PEM form, with no passphrase.",
+        "Give the key itself and not its path, in PEM form and with no passphrase: RSA of at least 2048 bits, or ECDSA on P-256 or P-384.",
     )
 }

@@ -1,4 +1,6 @@
 //! Logins that several services share.
 
 pub mod exec;
+pub mod ci_oidc;
 pub mod jwt;
+pub mod oauth2;

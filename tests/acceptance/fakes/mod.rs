@@ -2,3 +2,5 @@
 
 pub mod faults;
 pub mod issuer;
+pub mod github_actions;
+pub mod keys;

@@ -1,0 +1,69 @@
+//! The token with which a CI system vouches for a job.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::host::{Env, Http, Tls, files};
+use crate::schema::Address;
+use crate::{Error, Result, Secret};
+
+pub const GITHUB_URL: &str = "ACTIONS_ID_TOKEN_REQUEST_URL";
+pub const GITHUB_TOKEN: &str = "ACTIONS_ID_TOKEN_REQUEST_TOKEN";
+
+/// Log in with the CI job's OIDC token, which is fetched afresh for each exchange. Without `file`
+/// or `variable`, it comes from GitHub Actions.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[schemars(extend("at_most_one_of" = [["audience", "file", "variable"]]))]
+pub struct Oidc {
+    /// The audience to ask GitHub Actions for. Defaults to the one that the service expects, or
+    /// else to GitHub's own default.
+    pub audience: Option<String>,
+    /// Path of a file that holds the token, such as a projected Kubernetes token.
+    pub file: Option<String>,
+    /// Name of the environment variable that holds the token, as in GitLab CI and HCP Terraform.
+    pub variable: Option<String>,
+}
+
+impl Oidc {
+    /// Call it for each exchange: these tokens last minutes, and some servers take each only once.
+    pub async fn token(&self, env: &Env, default_audience: Option<&str>) -> Result<Secret> {
+        // Every JWT starts so. The errors below would print it as a path or a name.
+        if self.file.iter().chain(&self.variable).any(|place| place.trim_start().starts_with("eyJ")) {
+            return Err(Error::new("The `oidc` block holds a token")
+                .remedy("Give the path of its file or the name of its variable, and not the token itself."));
+        }
+        if let Some(path) = &self.file {
+            return files::read_secret("the OIDC token", &env.path(path));
+        }
+        if let Some(name) = &self.variable {
+            return env.var(name).map(|token| Secret::new(token.trim())).ok_or_else(|| {
+                Error::new("No OIDC token").detail(format!("The variable {name} is not set.")).remedy(
+                    "In GitLab CI, declare it under `id_tokens`. In HCP Terraform, set TFC_WORKLOAD_IDENTITY_AUDIENCE.",
+                )
+            });
+        }
+        let (url, bearer) = env.address(&[GITHUB_URL])?.zip(env.secret(&[GITHUB_TOKEN])).ok_or_else(|| {
+            Error::new("No OIDC token").detail(format!("{GITHUB_URL} or {GITHUB_TOKEN} is not set.")).remedy(
+                "In GitHub Actions, give the job the permission `id-token: write`. Elsewhere, set `file` or `variable` in the `oidc` block.",
+            )
+        })?;
+        from_github(&url, &bearer, self.audience.as_deref().or(default_audience)).await
+    }
+}
+
+/// Asks GitHub Actions for a new token. An audience that is in `url` already stands.
+pub async fn from_github(url: &Address, bearer: &Secret, audience: Option<&str>) -> Result<Secret> {
+    #[derive(Deserialize)]
+    struct Issued {
+        value: Secret,
+    }
+
+    let mut request = Http::new("GitHub Actions", &Tls::default())?.get(url.url().clone()).bearer(bearer);
+    if let Some(audience) = audience.filter(|_| !url.url().query_pairs().any(|(name, _)| name == "audience")) {
+        request = request.query("audience", audience);
+    }
+    let reply = request.send().await?.success("Could not get the job's OIDC token").map_err(|error| {
+        error.remedy("Check that the job is still running and has the permission `id-token: write`.")
+    })?;
+    Ok(reply.json::<Issued>()?.value)
+}
