@@ -1,4 +1,4 @@
-//! What the ledger holds. It sends nothing and changes nothing.
+//! What the ledger holds, and which tokens are reused. It sends nothing and changes nothing.
 
 use serde::Serialize;
 use serde_json::json;
@@ -6,6 +6,7 @@ use serde_json::json;
 use super::Report;
 use crate::host::Env;
 use crate::lease::ledger::{Entry, Journal, Ledger, Scope};
+use crate::lease::reuse::Store;
 use crate::schema::rfc3339;
 
 #[derive(clap::Args)]
@@ -22,6 +23,8 @@ pub enum State {
     LeftBehind,
     /// Its process is still running.
     InUse,
+    /// It is kept for later runs, on purpose.
+    Reused,
     Notice,
 }
 
@@ -64,6 +67,14 @@ pub fn rows(env: &Env) -> Vec<Row> {
             }
         }
     }
+    rows.extend(Store::new(env).iter().flat_map(Store::labels).map(|label| Row {
+        state: State::Reused,
+        scope: label.scope,
+        description: label.credential,
+        expires_at: Some(rfc3339(label.expires_at)),
+        detail: None,
+        removal: Some(label.removal),
+    }));
     rows.sort();
     rows
 }
@@ -94,6 +105,7 @@ pub fn table(rows: &[Row]) -> String {
         let (state, no_expiry) = match row.state {
             State::LeftBehind => ("left behind", "never"),
             State::InUse => ("in use", "never"),
+            State::Reused => ("reused", "never"),
             State::Notice => ("notice", "-"),
         };
         table += &line(state, row.expires_at.as_deref().unwrap_or(no_expiry), &row.scope.address, &row.description);

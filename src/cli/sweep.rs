@@ -8,6 +8,7 @@ use super::status::{Row, State, rows};
 use crate::host::Env;
 use crate::lease::Connection;
 use crate::lease::ledger::{Ledger, Scope};
+use crate::lease::reuse::Store;
 use crate::lease::sweep::{Finding, discard_settled, sweep};
 use crate::provider::services;
 use crate::registry::KINDS;
@@ -53,6 +54,7 @@ pub async fn run(args: Args, env: &Env) -> Report {
     }
     if !args.dry_run {
         findings.extend(discard_settled(&ledger));
+        Store::new(env).inspect(Store::remove_expired);
     }
     is_clean &= !findings.iter().any(|finding| matches!(finding, Finding::Left(..)));
     lines.extend(findings.iter().map(|finding| match finding {

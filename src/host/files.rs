@@ -1,8 +1,8 @@
 //! Reading users' files, and making files that only their owner can read.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempDir};
@@ -61,6 +61,31 @@ pub fn install_program(from: &Path, to: &Path) -> io::Result<()> {
     fs::set_permissions(&copy, Permissions::from_mode(0o755))?;
     copy.persist(to)?;
     Ok(())
+}
+
+/// A lock between processes, whose file exists only while it is held.
+pub struct Lock {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Lock {
+    /// None if it is held already.
+    pub fn try_take(path: &Path) -> io::Result<Option<Self>> {
+        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
+        match file.try_lock() {
+            // The last holder may have removed the file since it was opened.
+            Ok(()) => Ok((file.metadata()?.nlink() > 0).then(|| Self { path: path.into(), _file: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
 }
 
 /// A temporary, owner-only folder whose path is short enough for a socket.

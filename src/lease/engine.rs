@@ -17,6 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use super::keeper::Keeper;
 use super::ledger::{Ledger, Scope};
+use super::reuse::{self, Reuse};
 use super::revocation::{CLOSE_LIMIT, Revocation};
 use super::{AnyKind, Closing, Connection, Connector, Issuer, Lease, sweep};
 use crate::host::{Env, sha256_hex};
@@ -56,6 +57,7 @@ pub struct Engine {
     kinds: &'static [&'static dyn AnyKind],
     connections: Mutex<HashMap<String, Arc<OnceCell<Arc<Connection>>>>>,
     swept: Mutex<HashSet<Scope>>,
+    reuse: Reuse,
     table: Mutex<Table>,
     tasks: TaskTracker,
     shutdown: CancellationToken,
@@ -78,6 +80,7 @@ impl Engine {
             kinds,
             connections: Mutex::default(),
             swept: Mutex::default(),
+            reuse: Reuse::default(),
             table: Mutex::default(),
             tasks: TaskTracker::new(),
             shutdown: CancellationToken::new(),
@@ -88,6 +91,7 @@ impl Engine {
     /// Adds the arguments and results that every lease has.
     pub fn extend_block(kind: &dyn AnyKind, block: Block) -> Block {
         let block = block.with_arguments(Block::of::<RenewalArgs>()).with_results(Block::of::<Times>());
+        let block = if kind.is_reusable() { block.with_arguments(Block::of::<reuse::Args>()) } else { block };
         match kind.closing() {
             Closing::Revokes(_) => block.with_arguments(Block::of::<RevocationArgs>()),
             Closing::Expires(_) => block,
@@ -118,6 +122,7 @@ impl Engine {
             let warnings = sweep::before_open(&Ledger::new(&self.env), &connection, self.kinds).await;
             report.extend(warnings.into_iter().map(Diagnostic::warning));
         }
+        let slot = self.reuse.slot(&*issuer, config, connection.scope(), &self.env, report).await?;
         if self.shutdown.is_cancelled() {
             return Err(Error::new("The provider is shutting down"));
         }
@@ -128,7 +133,8 @@ impl Engine {
             connection: connection.clone(),
             lease: lease.clone(),
             renew_every: decode::<RenewalArgs>(config)?.renew_every.map(|every| every.0.unsigned_abs()),
-            kept: decode::<RevocationArgs>(config)?.revoke_on_close == Some(false),
+            kept: slot.is_some() || decode::<RevocationArgs>(config)?.revoke_on_close == Some(false),
+            slot,
             tasks: self.tasks.clone(),
             held: Mutex::default(),
         };

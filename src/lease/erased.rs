@@ -7,7 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::terms::Draft;
-use super::{Channel, Closing, Cluster, Connection, Connector, Handle, Kind, Life, Renewal, Terms};
+use super::{
+    Channel, Closing, Cluster, Connection, Connector, Handle, Issued, Kind, Life, Renewal, ReuseKey, Reused, Terms,
+    reuse,
+};
 use crate::schema::{Address, Block, Value, decode};
 use crate::{Error, Result, Secret};
 
@@ -16,6 +19,7 @@ pub trait AnyKind: Sync {
     fn renewal(&self) -> Renewal;
     fn closing(&self) -> Closing;
     fn channels(&self) -> &'static [Channel];
+    fn is_reusable(&self) -> bool;
     fn service(&self) -> Connector;
     /// Its own arguments and results, without those that the engine and delivery add.
     fn block(&self) -> Block;
@@ -29,6 +33,8 @@ pub trait AnyKind: Sync {
 #[async_trait]
 pub trait Issuer: Send + Sync {
     async fn issue(&self, draft: Arc<Draft>) -> Result<Grant>;
+    async fn reuse_key(&self) -> Result<ReuseKey>;
+    async fn resume(&self, draft: Arc<Draft>, token: Reused) -> Result<Option<Grant>>;
     async fn cluster(&self) -> Result<Cluster>;
     fn aws_settings(&self) -> Vec<(&'static str, String)>;
     fn upstream(&self) -> Option<Address>;
@@ -40,6 +46,13 @@ pub struct Grant {
     pub credential: Arc<dyn Credential>,
     pub life: Life,
     pub bearer: Option<Secret>,
+}
+
+impl Grant {
+    fn of<K: Kind>(issued: Issued<K>, terms: &Terms<K>) -> Self {
+        let credential = terms.credential(&issued.handle);
+        Self { results: json!(issued.output).into(), credential, life: issued.life, bearer: issued.bearer }
+    }
 }
 
 /// A kind with its client and one handle.
@@ -73,6 +86,10 @@ impl<K: Kind> AnyKind for K {
         K::DELIVERY
     }
 
+    fn is_reusable(&self) -> bool {
+        K::REUSABLE
+    }
+
     fn service(&self) -> Connector {
         Connector::of::<K::Service>()
     }
@@ -82,6 +99,7 @@ impl<K: Kind> AnyKind for K {
     }
 
     fn check(&self, config: &Value) -> Result<()> {
+        reuse::check(config)?;
         K::check(&decode(config)?)
     }
 
@@ -105,9 +123,17 @@ struct Configured<K: Kind> {
 impl<K: Kind> Issuer for Configured<K> {
     async fn issue(&self, draft: Arc<Draft>) -> Result<Grant> {
         let terms = Terms::<K> { client: self.client.clone(), draft };
-        let issued = K::issue(&self.client, &self.args, &terms).await?;
-        let credential = terms.credential(&issued.handle);
-        Ok(Grant { results: json!(issued.output).into(), credential, life: issued.life, bearer: issued.bearer })
+        Ok(Grant::of(K::issue(&self.client, &self.args, &terms).await?, &terms))
+    }
+
+    async fn reuse_key(&self) -> Result<ReuseKey> {
+        let key = K::reuse_key(&self.client, &self.args).await?;
+        Ok(ReuseKey { subject: json!([K::NAME, key.subject]), ..key })
+    }
+
+    async fn resume(&self, draft: Arc<Draft>, token: Reused) -> Result<Option<Grant>> {
+        let terms = Terms::<K> { client: self.client.clone(), draft };
+        Ok(K::resume(&self.client, &self.args, &terms, token).await?.map(|issued| Grant::of(issued, &terms)))
     }
 
     async fn cluster(&self) -> Result<Cluster> {

@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use super::erased::Grant;
 use super::held::{Held, expiry_in_words};
+use super::reuse::Slot;
 use super::revocation::{CLOSE_LIMIT, Revocation};
 use super::schedule::{self, sleep_until, time_until};
 use super::terms::Draft;
@@ -32,6 +33,8 @@ pub struct Keeper {
     pub renew_every: Option<Duration>,
     /// The user wants it to outlive the run.
     pub kept: bool,
+    /// Where it is kept for later runs, with `reuse`.
+    pub slot: Option<Slot>,
     pub tasks: TaskTracker,
     /// The newest comes last. Consumers cache, so the older ones stay valid.
     pub held: Mutex<Vec<Held>>,
@@ -46,9 +49,15 @@ impl Keeper {
             self.lease.released().await;
             draft.undoable().await;
         };
+        let obtained = async {
+            match &self.slot {
+                Some(slot) => slot.obtain(&*self.issuer, draft.clone()).await,
+                None => self.issuer.issue(draft.clone()).await,
+            }
+        };
         let outcome = tokio::select! {
             biased;
-            grant = self.issuer.issue(draft.clone()) => grant.and_then(|grant| self.adopt(&draft, grant)),
+            grant = obtained => grant.and_then(|grant| self.adopt(&draft, grant)),
             () = abandoned => Err(Error::new("The run ended before the credential was ready")),
         };
         report.extend(draft.warnings.lock().unwrap().drain(..).map(Diagnostic::warning));

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Service, Terms};
+use super::{ReuseKey, Reused, Service, Terms};
 use crate::schema::Address;
 use crate::{Error, Result, Secret};
 
@@ -19,6 +19,8 @@ pub trait Kind: JsonSchema + Sized + Send + Sync + 'static {
     const CLOSING: Closing;
     /// How a reissued credential can reach its consumers.
     const DELIVERY: &[Channel] = &[];
+    /// Whether it takes `reuse`. It then gives a `bearer`, and implements `reuse_key` and `resume`.
+    const REUSABLE: bool = false;
 
     type Service: Service;
     type Args: DeserializeOwned + JsonSchema + Send + Sync;
@@ -48,6 +50,21 @@ pub trait Kind: JsonSchema + Sized + Send + Sync + 'static {
     /// For a service that revokes in the background: whether it has. The engine polls.
     async fn is_gone(_client: &Self::Service, _handle: &Self::Handle) -> Result<bool> {
         Ok(true)
+    }
+
+    /// Says which runs may share a token, or why this login's cannot be kept.
+    async fn reuse_key(_client: &Self::Service, _args: &Self::Args) -> Result<ReuseKey> {
+        Err(Error::new("This credential cannot be reused"))
+    }
+
+    /// Stands in for `issue` when a token was kept. None if the service no longer accepts it.
+    async fn resume(
+        _client: &Self::Service,
+        _args: &Self::Args,
+        _terms: &Terms<Self>,
+        _token: Reused,
+    ) -> Result<Option<Issued<Self>>> {
+        Ok(None)
     }
 
     /// The cluster for a `kubeconfig` block that has no `host`.
