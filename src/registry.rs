@@ -7,6 +7,8 @@ use crate::services::*;
 #[rustfmt::skip]
 pub const KINDS: &[&dyn AnyKind] = &[
     &exec::Exec,
+    &atlas::AtlasApiKey,
+    &atlas::AtlasDatabaseUser,
     &vault::VaultSecret,
     &vault::VaultToken,
 ];

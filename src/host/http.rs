@@ -54,6 +54,7 @@ impl Http {
             timeout: REQUEST_TIMEOUT,
             patience: FAULT_PATIENCE,
             refused: |_| false,
+            authorize: None,
         }
     }
 
@@ -101,6 +102,7 @@ pub struct Request {
     patience: Duration,
     repeatable: bool,
     refused: fn(&Reply) -> bool,
+    authorize: Option<Arc<dyn Fn() -> Result<String> + Send + Sync>>,
 }
 
 impl Request {
@@ -126,6 +128,12 @@ impl Request {
     pub fn basic(self, user: &str, password: &Secret) -> Self {
         let login = Secret::new(BASE64_STANDARD.encode(format!("{user}:{}", password.expose())));
         self.header(AUTHORIZATION, format!("Basic {}", login.expose()))
+    }
+
+    /// For an `Authorization` header that is good for one attempt only.
+    pub fn authorized_by(mut self, authorize: impl Fn() -> Result<String> + Send + Sync + 'static) -> Self {
+        self.authorize = Some(Arc::new(authorize));
+        self
     }
 
     pub fn query(mut self, name: &str, value: impl AsRef<str>) -> Self {
@@ -213,6 +221,9 @@ impl Request {
             .request(self.method.clone(), self.url.clone())
             .headers(self.headers.clone()?)
             .timeout(self.timeout);
+        if let Some(authorize) = &self.authorize {
+            request = request.header(AUTHORIZATION, authorize()?);
+        }
         if let Some(body) = &self.body {
             request = request.body(body.clone());
         }

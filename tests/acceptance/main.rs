@@ -1,5 +1,6 @@
 //! Tests through the real CLIs, in one binary so that they share their servers.
 
+mod atlas;
 mod docs;
 mod exec;
 mod fakes;

@@ -1,5 +1,6 @@
 //! Stateful stand-ins for services that cannot run here. Each follows its vendor, not our client.
 
+pub mod atlas;
 pub mod faults;
 pub mod issuer;
 pub mod github_actions;

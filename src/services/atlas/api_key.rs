@@ -1,0 +1,219 @@
+use std::net::IpAddr;
+
+use async_trait::async_trait;
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::errors::{check, check_id};
+use super::organization::OWNER;
+use super::{Atlas, label};
+use crate::lease::{self, Closing, Issued, Kind, Life, Renewal, Terms};
+use crate::schema::Duration;
+use crate::{Error, Result, Revealed};
+
+const DEFAULT_TTL: SignedDuration = SignedDuration::from_hours(1);
+
+/// A MongoDB Atlas API key for one project or for the organization.
+///
+/// The login must be an Organization Owner, also for a project's key: lesser roles can create
+/// such a key but cannot delete it, so the provider refuses them before it creates anything.
+///
+/// An Atlas key never expires. In case this machine is lost, the key's description ends with a
+/// time after which it may be deleted: twice `ttl` ahead by Atlas's clock, and moved on by each
+/// renewal. Any later run that opens an Atlas lease as an owner of the organization deletes the
+/// keys whose time has passed, and no others. A key with `revoke_on_close = false` has no such
+/// time, and every plan and apply leaves one more towards Atlas's quota of 500.
+#[derive(JsonSchema)]
+pub struct AtlasApiKey;
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(extend("exactly_one_of" = [["project_id", "org_id"]]))]
+pub struct Args {
+    /// Id of the project that the key is for.
+    project_id: Option<String>,
+    /// Id of the organization, for a key with organization roles.
+    org_id: Option<String>,
+    /// The key's roles, such as `GROUP_READ_ONLY` in a project or `ORG_READ_ONLY` in an
+    /// organization.
+    #[schemars(length(min = 1))]
+    role_names: Vec<String>,
+    /// The IP addresses and CIDR blocks that the key may be used from. Required if the
+    /// organization requires an access list for its API, as new ones do.
+    #[serde(default)]
+    access_list: Vec<String>,
+    /// The start of the key's description. Defaults to `Terraform`.
+    #[schemars(length(max = label::MAX_TEXT_CHARS))]
+    description: Option<String>,
+    /// How long the key is claimed for at a time. Other runs may delete it when twice this has
+    /// passed with no renewal. Defaults to one hour.
+    ttl: Option<Duration>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all(deserialize = "camelCase"))]
+#[schemars(rename_all = "snake_case")]
+pub struct Output {
+    /// The key's id.
+    id: String,
+    /// The public half, which is the user name in a digest login.
+    public_key: String,
+    /// The private half.
+    private_key: Revealed,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Handle {
+    org_id: String,
+    /// Finds the key by its description.
+    name: String,
+    /// None until Atlas has answered.
+    id: Option<String>,
+    #[serde(skip)]
+    text: String,
+    /// None for a key that is kept.
+    #[serde(skip)]
+    ttl: Option<SignedDuration>,
+}
+
+impl lease::Handle for Handle {
+    fn describe(&self) -> String {
+        format!("Atlas API key {}", self.id.as_ref().unwrap_or(&self.name))
+    }
+
+    fn removal(&self) -> String {
+        let Self { org_id, name, .. } = self;
+        match &self.id {
+            Some(id) => format!("To remove it, run: atlas organizations apiKeys delete {id} --orgId {org_id}"),
+            None => {
+                format!("To remove it, delete the key of organization {org_id} that has {name} in its description.")
+            }
+        }
+    }
+}
+
+impl Handle {
+    /// The description that claims the key from now on, and how long that is good for.
+    fn claim(&self, atlas: &Atlas) -> (String, Life) {
+        // The label drops fractions of a second, and so does our reading of the server's clock.
+        let delete_after = self.ttl.map(|ttl| atlas.now() + ttl * 2 + SignedDuration::from_secs(2));
+        let life = Life { expires_at: None, renew_by: self.ttl.map(|ttl| Timestamp::now() + ttl) };
+        (label::write(&self.text, &self.name, delete_after), life)
+    }
+}
+
+#[async_trait]
+impl Kind for AtlasApiKey {
+    const NAME: &str = "atlas_api_key";
+    const RENEWAL: Renewal = Renewal::Extend;
+    const CLOSING: Closing =
+        Closing::Revokes("Closing deletes the key from the organization, and so from its project.");
+
+    type Service = Atlas;
+    type Args = Args;
+    type Output = Output;
+    type Handle = Handle;
+
+    fn check(args: &Args) -> Result<()> {
+        for (argument, id) in [("project_id", &args.project_id), ("org_id", &args.org_id)] {
+            id.iter().try_for_each(|id| check_id(argument, id))?;
+        }
+        if args.role_names.iter().any(|role| role.starts_with("ORG_") != args.org_id.is_some()) {
+            return Err(Error::new("A role does not fit the key")
+                .remedy("Use `ORG_` roles with `org_id`, and `GROUP_` roles with `project_id`. Atlas writes them in capitals.")
+                .at("role_names"));
+        }
+        access_entries(args).map(drop)
+    }
+
+    async fn issue(atlas: &Atlas, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
+        let org_id = match &args.project_id {
+            Some(project_id) => atlas.organization_of(project_id).await?,
+            None => args.org_id.clone().unwrap_or_default(),
+        };
+        let (issued, warning) = tokio::join!(create(atlas, &org_id, args, terms), atlas.delete_abandoned_keys(&org_id));
+        warning.into_iter().for_each(|warning| terms.warn(warning));
+        issued
+    }
+
+    async fn extend(atlas: &Atlas, handle: &Handle) -> Result<Life> {
+        let (description, life) = handle.claim(atlas);
+        let path = ["orgs", &handle.org_id, "apiKeys", handle.id.as_deref().unwrap_or_default()];
+        let reply = atlas.update(Method::PATCH, &path, &json!({ "desc": description })).await?;
+        check(&reply, "move on the time after which other runs may delete the key", OWNER).map(|()| life)
+    }
+
+    async fn revoke(atlas: &Atlas, handle: &Handle) -> Result<()> {
+        if let Some(id) = &handle.id {
+            return atlas.delete_key(&handle.org_id, id).await;
+        }
+        let keys = atlas.keys(&handle.org_id).await?;
+        match keys.iter().find(|key| label::has_name(&key.desc, &handle.name)) {
+            Some(key) => atlas.delete_key(&handle.org_id, &key.id).await,
+            None => Ok(()),
+        }
+    }
+}
+
+async fn create(atlas: &Atlas, org_id: &str, args: &Args, terms: &Terms<AtlasApiKey>) -> Result<Issued<AtlasApiKey>> {
+    check_organization(atlas, org_id, args).await?;
+    let mut handle = Handle {
+        org_id: org_id.into(),
+        name: terms.unique_name().into(),
+        id: None,
+        text: args.description.as_deref().unwrap_or("Terraform").into(),
+        ttl: (!terms.is_kept()).then(|| args.ttl.map_or(DEFAULT_TTL, |ttl| ttl.0)),
+    };
+    let (description, life) = handle.claim(atlas);
+    let path = args.project_id.as_deref().map_or(["orgs", org_id, "apiKeys"], |id| ["groups", id, "apiKeys"]);
+    terms.intend(&handle, None);
+    let reply = atlas.create(&path, &json!({ "desc": description, "roles": args.role_names })).await?;
+    check(&reply, "create the API key", OWNER)?;
+    let output: Output = reply.json()?;
+    handle.id = Some(output.id.clone());
+    terms.created(&handle, None);
+
+    if !args.access_list.is_empty() {
+        let path = ["orgs", org_id, "apiKeys", &output.id, "accessList"];
+        let reply = atlas.update(Method::POST, &path, &access_entries(args)?).await?;
+        check(&reply, "set the key's access list", OWNER).map_err(|error| error.at("access_list"))?;
+    }
+    Ok(Issued { output, handle, life, bearer: None })
+}
+
+/// Refuses a key that could not be deleted again, or could not be used.
+async fn check_organization(atlas: &Atlas, org_id: &str, args: &Args) -> Result<()> {
+    let lacks_list = async { Ok(args.access_list.is_empty() && atlas.requires_access_list(org_id).await?) };
+    let (is_owner, lacks_list): (_, Result<_>) = tokio::join!(atlas.owns(org_id), lacks_list);
+    if !is_owner? {
+        return Err(Error::new("The Atlas login could not delete the key again")
+            .detail("A key belongs to the organization and never expires, and only an owner can delete it. No key was created.")
+            .remedy(format!("Give the login the {OWNER} role in organization {org_id}.")));
+    }
+    if lacks_list? {
+        return Err(Error::new("The key needs an access list")
+            .detail("The organization refuses every call with a key that has none. No key was created.")
+            .remedy("Set `access_list` to the addresses that the run reaches Atlas from."));
+    }
+    Ok(())
+}
+
+fn access_entries(args: &Args) -> Result<Json> {
+    let entry = |text: &str| match text.split_once('/') {
+        None => text.parse::<IpAddr>().ok().map(|_| json!({ "ipAddress": text })),
+        Some((address, bits)) => {
+            let most = if address.parse::<IpAddr>().ok()?.is_ipv4() { 32 } else { 128 };
+            (bits.parse::<u8>().ok()? <= most).then(|| json!({ "cidrBlock": text }))
+        }
+    };
+    // An address that was fetched from a "what is my IP" service ends with a line break.
+    args.access_list.iter().map(|text| entry(text.trim())).collect::<Option<_>>().ok_or_else(|| {
+        Error::new("Invalid argument")
+            .detail(
+                "`access_list` must have only IP addresses and CIDR blocks, such as 203.0.113.7 and 203.0.113.0/24.",
+            )
+            .at("access_list")
+    })
+}

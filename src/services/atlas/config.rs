@@ -1,0 +1,153 @@
+//! The `atlas` block, and the environment behind it.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::client::Login;
+use super::digest::Digest;
+use super::service_account::{CLIENT_ID_PREFIX, ServiceAccount};
+use crate::host::{Env, Tls, files};
+use crate::schema::Address;
+use crate::{Error, Result, Secret};
+
+const COMMERCIAL: &str = "https://cloud.mongodb.com";
+const GOVERNMENT: &str = "https://cloud.mongodbgov.com";
+
+/// How to reach MongoDB Atlas and log in: as a service account, with an API key, or with an access
+/// token.
+///
+/// With no login here, the environment's is used, in the order of the `mongodbatlas` provider:
+/// access token, service account, API key. A service account gets one token for all leases, which
+/// is replaced before its hour is over and revoked at the end. If the provider is killed, that
+/// token is left to expire; it was only ever in the provider's memory.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(extend("at_most_one_of" = [["client_id", "public_key", "access_token"]]))]
+#[schemars(extend("requires" = [
+    ["client_id", "client_secret"], ["client_secret", "client_id"],
+    ["public_key", "private_key"], ["private_key", "public_key"],
+]))]
+pub struct Config {
+    /// Address of Atlas. Defaults to `MONGODB_ATLAS_BASE_URL`, `MCLI_OPS_MANAGER_URL` or
+    /// `https://cloud.mongodb.com`.
+    base_url: Option<Address>,
+    /// Use Atlas for Government. For `sweep`, set `MONGODB_ATLAS_BASE_URL` to
+    /// `https://cloud.mongodbgov.com`.
+    is_mongodbgov_cloud: Option<bool>,
+    /// A service account's client id. Defaults to `MONGODB_ATLAS_CLIENT_ID`.
+    client_id: Option<String>,
+    /// Its secret. Defaults to `MONGODB_ATLAS_CLIENT_SECRET`.
+    client_secret: Option<Secret>,
+    /// The public half of an API key. Defaults to `MONGODB_ATLAS_PUBLIC_API_KEY`,
+    /// `MONGODB_ATLAS_PUBLIC_KEY` or `MCLI_PUBLIC_API_KEY`.
+    public_key: Option<String>,
+    /// The private half. Defaults to `MONGODB_ATLAS_PRIVATE_API_KEY`, `MONGODB_ATLAS_PRIVATE_KEY`
+    /// or `MCLI_PRIVATE_API_KEY`.
+    private_key: Option<Secret>,
+    /// A service account's access token. It is neither renewed nor revoked, so it has to outlast
+    /// the run. Defaults to `MONGODB_ATLAS_ACCESS_TOKEN`.
+    access_token: Option<Secret>,
+    /// Path of the CA certificates to trust in place of the system's, as for a proxy that
+    /// inspects TLS.
+    ca_cert_file: Option<String>,
+}
+
+impl Config {
+    pub(super) fn address(&self, env: &Env) -> Result<Address> {
+        match (self.base_url.clone(), self.is_mongodbgov_cloud == Some(true)) {
+            (Some(address), true) if !is_government(&address) => Err(Error::new("Conflicting arguments")
+                .remedy("Remove `base_url`, or set `is_mongodbgov_cloud = false`.")
+                .at("atlas.base_url")),
+            (Some(address), _) => Ok(address),
+            (None, true) => Address::from_source("The default", GOVERNMENT),
+            (None, false) => env
+                .address(&["MONGODB_ATLAS_BASE_URL", "MCLI_OPS_MANAGER_URL"])?
+                .map_or_else(|| Address::from_source("The default", COMMERCIAL), Ok),
+        }
+    }
+
+    pub(super) fn tls(&self, env: &Env) -> Result<Tls> {
+        let ca = self.ca_cert_file.as_ref().map(|path| files::read_text("the CA file", &env.path(path)));
+        Ok(Tls { ca: ca.transpose()?, ..Tls::default() })
+    }
+
+    /// The block's login or else the environment's, and never half of each.
+    pub(super) fn login(self, env: &Env) -> Result<Login> {
+        let from_env = || Self {
+            access_token: env.secret(&["MONGODB_ATLAS_ACCESS_TOKEN"]),
+            client_id: env.text(&["MONGODB_ATLAS_CLIENT_ID"]),
+            client_secret: env.secret(&["MONGODB_ATLAS_CLIENT_SECRET"]),
+            public_key: env.text(&["MONGODB_ATLAS_PUBLIC_API_KEY", "MONGODB_ATLAS_PUBLIC_KEY", "MCLI_PUBLIC_API_KEY"]),
+            private_key: env.secret(&[
+                "MONGODB_ATLAS_PRIVATE_API_KEY",
+                "MONGODB_ATLAS_PRIVATE_KEY",
+                "MCLI_PRIVATE_API_KEY",
+            ]),
+            ..Self::default()
+        };
+        self.own_login().or_else(|| from_env().own_login()).unwrap_or_else(|| {
+            Err(Error::new("No Atlas login").remedy(
+                "Set MONGODB_ATLAS_CLIENT_ID and MONGODB_ATLAS_CLIENT_SECRET, or MONGODB_ATLAS_PUBLIC_API_KEY and MONGODB_ATLAS_PRIVATE_API_KEY, or give a login in an `atlas` block. A block with its own address does not inherit the provider's login.",
+            ))
+        })
+    }
+
+    fn own_login(self) -> Option<Result<Login>> {
+        let half = |names| Err(Error::new("Half of an Atlas login").remedy(format!("Set both {names}, or neither.")));
+        let trim = |secret: Secret| Secret::new(trimmed(secret.expose()));
+        Some(match (self.access_token, (self.client_id, self.client_secret), (self.public_key, self.private_key)) {
+            (Some(token), ..) => Ok(Login::AccessToken(trim(token))),
+            (_, (Some(id), Some(secret)), _) => Ok(Login::ServiceAccount(ServiceAccount::new(trimmed(&id), trim(secret)))),
+            (_, (Some(_), _) | (_, Some(_)), _) => half("MONGODB_ATLAS_CLIENT_ID and MONGODB_ATLAS_CLIENT_SECRET"),
+            (.., (Some(public), _)) if public.starts_with(CLIENT_ID_PREFIX) => {
+                Err(Error::new("The Atlas public key is a service account's client id").remedy(
+                    "Give it and its secret as `client_id` and `client_secret`, or as MONGODB_ATLAS_CLIENT_ID and MONGODB_ATLAS_CLIENT_SECRET.",
+                ))
+            }
+            (.., (Some(public), Some(private))) => Ok(Login::ApiKey(Digest::new(trimmed(&public), trim(private)))),
+            (.., (Some(_), _) | (_, Some(_))) => half("MONGODB_ATLAS_PUBLIC_API_KEY and MONGODB_ATLAS_PRIVATE_API_KEY"),
+            (.., (None, None)) => return None,
+        })
+    }
+}
+
+pub fn is_government(address: &Address) -> bool {
+    address.url().host_str().is_some_and(|host| host.ends_with(".mongodbgov.com"))
+}
+
+/// Without what `file()` keeps of the way that an editor saved it.
+fn trimmed(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').trim().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+
+    fn config(block: Json) -> Config {
+        serde_json::from_value(block).unwrap()
+    }
+
+    #[test]
+    fn government_is_chosen_over_the_environment_and_never_over_another_base_url() {
+        let env = Env::from_iter([("MCLI_OPS_MANAGER_URL", "https://atlas.test/")]);
+        let address = |block, env| config(block).address(env).ok().map(|address| address.to_string());
+        assert_eq!(address(json!({}), &env).unwrap(), "https://atlas.test");
+        assert_eq!(address(json!({ "is_mongodbgov_cloud": true }), &env).unwrap(), GOVERNMENT);
+        assert_eq!(address(json!({ "is_mongodbgov_cloud": true, "base_url": "https://atlas.test" }), &env), None);
+        assert_eq!(address(json!({}), &Env::default()).unwrap(), COMMERCIAL);
+    }
+
+    #[test]
+    fn a_login_comes_whole_from_the_first_source_that_has_any_of_one() {
+        let key = [("MCLI_PUBLIC_API_KEY", "public"), ("MONGODB_ATLAS_PRIVATE_KEY", "config-test-key")];
+        let account = [("MONGODB_ATLAS_CLIENT_ID", "id"), ("MONGODB_ATLAS_CLIENT_SECRET", "config-test-secret")];
+        let login = |block, more: &[_]| config(block).login(&key.iter().chain(more).copied().collect());
+        assert!(matches!(login(json!({}), &[]), Ok(Login::ApiKey(_))));
+        assert!(matches!(login(json!({}), &account), Ok(Login::ServiceAccount(_))));
+        assert!(login(json!({}), &account[..1]).is_err());
+        let block = json!({ "public_key": "\u{feff}other\r\n", "private_key": "config-test-key" });
+        assert!(matches!(login(block, &account), Ok(Login::ApiKey(key)) if key.public_key == "other"));
+    }
+}

@@ -1,0 +1,196 @@
+use async_trait::async_trait;
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::Atlas;
+use super::errors::{check, check_id, has_code};
+use crate::host::random_hex;
+use crate::lease::{self, Closing, Issued, Kind, Life, Renewal, Terms};
+use crate::schema::{Duration, rfc3339};
+use crate::{Error, Result, Revealed, Secret};
+
+const ROLE: &str = "Project Database Access Admin";
+/// Where Atlas keeps every user that has a password.
+const AUTH_DATABASE: &str = "admin";
+const DEFAULT_TTL: SignedDuration = SignedDuration::from_hours(1);
+/// Atlas refuses a `deleteAfterDate` that is further ahead.
+const MAX_TTL: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// Clusters usually take seconds, but their status also waits for unrelated changes.
+const DEFAULT_WAIT: SignedDuration = SignedDuration::from_mins(5);
+
+/// A MongoDB Atlas database user with a generated name and password, which Atlas deletes by itself
+/// if it is not renewed. It authenticates against the `admin` database.
+///
+/// Opening waits until the clusters have applied the user, so the password works at once; paused
+/// clusters are not waited for. The login needs the Project Database Access Admin role. The
+/// project's IP access list is not changed, and has to admit this machine already.
+#[derive(JsonSchema)]
+pub struct AtlasDatabaseUser;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    /// Id of the project.
+    project_id: String,
+    /// A role of the user.
+    roles: Vec<Role>,
+    /// Names of the clusters that the user may reach. By default, all of the project's.
+    #[schemars(length(min = 1))]
+    clusters: Option<Vec<String>>,
+    /// How far ahead Atlas is told to delete the user, at first and at each renewal. Defaults to
+    /// one hour, and is at most `7d`.
+    ttl: Option<Duration>,
+    /// How long to wait for the clusters before deleting the user and failing. Defaults to five
+    /// minutes.
+    wait_timeout: Option<Duration>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Role {
+    /// A built-in role, such as `readWrite`, or a custom one.
+    role_name: String,
+    /// The database that it applies to. That is `admin` for custom roles and for those that cover
+    /// all databases.
+    database_name: String,
+    /// Limits `read` or `readWrite` to one collection.
+    collection_name: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The user's name.
+    username: String,
+    /// Its password, which needs no escaping in a connection string.
+    password: Revealed,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Handle {
+    project_id: String,
+    username: String,
+    /// Atlas wants the whole user again with each new date.
+    #[serde(skip)]
+    user: Json,
+    #[serde(skip)]
+    ttl: SignedDuration,
+}
+
+impl lease::Handle for Handle {
+    fn describe(&self) -> String {
+        format!("Atlas database user {}", self.username)
+    }
+
+    fn removal(&self) -> String {
+        format!("To remove it, run: atlas dbusers delete {} --projectId {}", self.username, self.project_id)
+    }
+}
+
+impl Handle {
+    fn path(&self) -> [&str; 5] {
+        ["groups", &self.project_id, "databaseUsers", AUTH_DATABASE, &self.username]
+    }
+
+    /// The user with a date that is `ttl` ahead, and that time by our clock.
+    fn dated(&self, atlas: &Atlas) -> (Json, Timestamp) {
+        let mut user = self.user.clone();
+        user["deleteAfterDate"] = rfc3339(atlas.now() + self.ttl).into();
+        // The date drops fractions of a second, and so does our reading of the server's clock.
+        (user, Timestamp::now() + self.ttl - SignedDuration::from_secs(2))
+    }
+}
+
+#[async_trait]
+impl Kind for AtlasDatabaseUser {
+    const NAME: &str = "atlas_database_user";
+    const RENEWAL: Renewal = Renewal::Extend;
+    const CLOSING: Closing = Closing::Revokes(
+        "Closing deletes the user. The clusters take about as long to drop it as they took to add it.",
+    );
+
+    type Service = Atlas;
+    type Args = Args;
+    type Output = Output;
+    type Handle = Handle;
+
+    fn check(args: &Args) -> Result<()> {
+        if args.ttl.is_some_and(|ttl| ttl.0 > MAX_TTL) {
+            return Err(Error::new("Invalid argument")
+                .detail(
+                    r#"`ttl` must be at most "7d", which is Atlas's limit. Renewal keeps the user for longer runs."#,
+                )
+                .at("ttl"));
+        }
+        check_id("project_id", &args.project_id)
+    }
+
+    async fn issue(atlas: &Atlas, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
+        let sweep = async { atlas.delete_abandoned_keys(&atlas.organization_of(&args.project_id).await.ok()?).await };
+        let (issued, warning) = tokio::join!(create(atlas, args, terms), sweep);
+        warning.into_iter().for_each(|warning| terms.warn(warning));
+        issued
+    }
+
+    async fn extend(atlas: &Atlas, handle: &Handle) -> Result<Life> {
+        let (user, end) = handle.dated(atlas);
+        let reply = atlas.update(Method::PATCH, &handle.path(), &user).await?;
+        check(&reply, "extend the database user", ROLE).map(|()| Life::until(end))
+    }
+
+    async fn revoke(atlas: &Atlas, handle: &Handle) -> Result<()> {
+        let reply = atlas.delete(&handle.path()).await?;
+        // Not RESOURCE_NOT_FOUND or NOT_IN_GROUP, which a wrong address or lost access gives too.
+        if has_code(&reply, &["USERNAME_NOT_FOUND", "USER_NOT_FOUND", "GROUP_NOT_FOUND"]) {
+            return Ok(());
+        }
+        check(&reply, "delete the database user", ROLE)
+    }
+}
+
+async fn create(atlas: &Atlas, args: &Args, terms: &Terms<AtlasDatabaseUser>) -> Result<Issued<AtlasDatabaseUser>> {
+    let clusters = atlas.running_clusters(&args.project_id, args.clusters.as_deref()).await?;
+    let (username, password) = (terms.unique_name(), Secret::new(random_hex(24)));
+    let ttl = args.ttl.map_or(DEFAULT_TTL, |ttl| ttl.0);
+    let handle =
+        Handle { project_id: args.project_id.clone(), username: username.into(), user: user(args, username), ttl };
+    let (mut user, end) = handle.dated(atlas);
+    user["password"] = password.expose().into();
+    terms.intend(&handle, Some(end));
+    check(&atlas.create(&handle.path()[..3], &user).await?, "create the database user", ROLE)?;
+    terms.created(&handle, Some(end));
+
+    let mut life = Life::until(end);
+    // The engine renews only what has been opened, and the wait may be longer than `ttl`.
+    let renewing = async {
+        loop {
+            tokio::time::sleep((ttl / 3).unsigned_abs()).await;
+            life = AtlasDatabaseUser::extend(atlas, &handle).await?;
+            terms.created(&handle, life.expires_at);
+        }
+    };
+    let limit = args.wait_timeout.map_or(DEFAULT_WAIT, |wait| wait.0);
+    tokio::select! {
+        applied = atlas.wait_for_clusters(&args.project_id, clusters, limit) => applied,
+        failure = renewing => failure,
+    }?;
+    Ok(Issued { output: Output { username: username.into(), password: password.reveal() }, handle, life, bearer: None })
+}
+
+fn user(args: &Args, username: &str) -> Json {
+    let role = |role: &Role| {
+        let mut json = json!({ "roleName": role.role_name, "databaseName": role.database_name });
+        if let Some(collection) = &role.collection_name {
+            json["collectionName"] = json!(collection);
+        }
+        json
+    };
+    json!({
+        "groupId": args.project_id,
+        "databaseName": AUTH_DATABASE,
+        "username": username,
+        "description": "Made by terraform-provider-lease for one run",
+        "roles": args.roles.iter().map(role).collect::<Json>(),
+        "scopes": args.clusters.iter().flatten().map(|name| json!({ "name": name, "type": "CLUSTER" })).collect::<Json>(),
+    })
+}

@@ -1,0 +1,18 @@
+//! MongoDB Atlas, through version 2 of its Administration API.
+
+mod abandoned;
+mod api_key;
+mod client;
+mod clusters;
+mod config;
+mod database_user;
+mod digest;
+mod errors;
+mod keys;
+mod label;
+mod organization;
+mod service_account;
+
+pub use api_key::AtlasApiKey;
+pub use client::Atlas;
+pub use database_user::AtlasDatabaseUser;
