@@ -1,6 +1,6 @@
 //! Logins that several services share.
 
-pub mod exec;
 pub mod ci_oidc;
+pub mod exec;
 pub mod jwt;
 pub mod oauth2;

@@ -1,5 +1,5 @@
 //! One folder for each service: its client, and one file for each kind. None uses a sibling.
 
-pub mod exec;
 pub mod atlas;
+pub mod exec;
 pub mod vault;

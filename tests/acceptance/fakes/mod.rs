@@ -2,6 +2,6 @@
 
 pub mod atlas;
 pub mod faults;
-pub mod issuer;
 pub mod github_actions;
+pub mod issuer;
 pub mod keys;
