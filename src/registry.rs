@@ -9,6 +9,7 @@ pub const KINDS: &[&dyn AnyKind] = &[
     &exec::Exec,
     &atlas::AtlasApiKey,
     &atlas::AtlasDatabaseUser,
+    &kubernetes::KubernetesToken,
     &vault::VaultSecret,
     &vault::VaultToken,
 ];

@@ -1,16 +1,18 @@
 //! The HTTP client that every service uses: bounded, retrying where that is safe, and following
 //! no redirect, since that would carry a login to another host.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use base64::prelude::*;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use hyper_util::client::proxy::matcher::Matcher;
 use url::{Host, Url};
 
 use super::retry::Backoff;
-use super::{Reply, Tls};
+use super::{Reply, Tls, sni};
 use crate::{Error, Result, Secret};
 
 /// Vault's own limit on a request, and so on a stored secret. Other services send far less.
@@ -31,14 +33,30 @@ pub struct Http {
 
 struct Pools {
     tls: rustls::ClientConfig,
+    server_name: Option<String>,
+    proxy: Option<reqwest::Proxy>,
     direct: OnceLock<reqwest::Client>,
     proxied: OnceLock<reqwest::Client>,
+    /// Those that ask for `server_name`, by the host that they connect to.
+    renamed: Mutex<HashMap<String, reqwest::Client>>,
 }
 
 impl Http {
     /// `service` names the server in messages: "Vault", "the OAuth2 server".
     pub fn new(service: &'static str, tls: &Tls) -> Result<Self> {
-        let pools = Pools { tls: tls.client_config()?, direct: OnceLock::new(), proxied: OnceLock::new() };
+        Self::with_proxy(service, tls, None)
+    }
+
+    /// A `proxy` takes every request, in place of the proxy variables. It may hold a password.
+    pub fn with_proxy(service: &'static str, tls: &Tls, proxy: Option<&Secret>) -> Result<Self> {
+        let pools = Pools {
+            tls: tls.client_config()?,
+            server_name: tls.server_name.clone(),
+            proxy: proxy.map(parse_proxy).transpose()?,
+            direct: OnceLock::new(),
+            proxied: OnceLock::new(),
+            renamed: Mutex::default(),
+        };
         Ok(Self { service, pools: Arc::new(pools) })
     }
 
@@ -69,25 +87,67 @@ impl Http {
     /// The bare client, for streaming. Proxy variables apply, except to this machine and its
     /// link-local metadata service.
     pub fn pool(&self, url: &Url) -> &reqwest::Client {
-        let local = match url.host() {
-            Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_link_local(),
-            Some(Host::Ipv6(ip)) => ip.is_loopback(),
-            Some(Host::Domain(name)) => name == "localhost" || name == "metadata.google.internal",
-            None => false,
-        };
-        let pool = if local { &self.pools.direct } else { &self.pools.proxied };
-        pool.get_or_init(|| {
-            let builder = reqwest::Client::builder()
-                .tls_backend_preconfigured(self.pools.tls.clone())
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT)
-                // A server may close an idle connection just as we send, and a create that was
-                // cut off cannot be repeated. The shortest common keep-alive is 5 s.
-                .pool_idle_timeout(Duration::from_secs(4))
-                .user_agent(concat!("terraform-provider-lease/", env!("CARGO_PKG_VERSION")));
-            if local { builder.no_proxy() } else { builder }.build().expect("the TLS settings are already checked")
-        })
+        let pools = &self.pools;
+        let builder = || client_builder(pools.tls.clone());
+        match &pools.proxy {
+            Some(proxy) => pools.proxied.get_or_init(|| build(builder().proxy(proxy.clone()))),
+            None if is_local(url) => pools.direct.get_or_init(|| build(builder().no_proxy())),
+            None => pools.proxied.get_or_init(|| build(builder())),
+        }
     }
+
+    /// Through a proxy, `server_name` is only verified: the proxy would connect to it.
+    fn start(&self, method: Method, url: &Url) -> reqwest::RequestBuilder {
+        let pools = &self.pools;
+        let by_variables = || url.as_str().parse().is_ok_and(|uri| Matcher::from_env().intercept(&uri).is_some());
+        let renamed = pools.server_name.as_ref().and_then(|name| sni::rename(url, name));
+        let Some((renamed, host)) = renamed.filter(|_| pools.proxy.is_none() && (is_local(url) || !by_variables()))
+        else {
+            return self.pool(url).request(method, url.clone());
+        };
+        let mut clients = pools.renamed.lock().unwrap();
+        let client = clients.entry(host.into()).or_insert_with(|| {
+            // HTTP/2 would take the host from the URL too.
+            let mut tls = pools.tls.clone();
+            tls.alpn_protocols.retain(|protocol| protocol != b"h2");
+            build(client_builder(tls).no_proxy().dns_resolver(sni::Destination::of(url)))
+        });
+        client.request(method, renamed).header(HOST, host)
+    }
+}
+
+fn is_local(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_link_local(),
+        Some(Host::Ipv6(ip)) => ip.is_loopback(),
+        Some(Host::Domain(name)) => name == "localhost" || name == "metadata.google.internal",
+        None => false,
+    }
+}
+
+fn client_builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        // A server may close an idle connection just as we send, and a create that was cut off
+        // cannot be repeated. The shortest common keep-alive is 5 s.
+        .pool_idle_timeout(Duration::from_secs(4))
+        .user_agent(concat!("terraform-provider-lease/", env!("CARGO_PKG_VERSION")))
+}
+
+fn build(builder: reqwest::ClientBuilder) -> reqwest::Client {
+    builder.build().expect("the TLS settings are already checked")
+}
+
+fn parse_proxy(url: &Secret) -> Result<reqwest::Proxy> {
+    // In Go, a SOCKS proxy always resolves the names.
+    let url = Url::parse(&url.expose().replacen("socks5://", "socks5h://", 1)).ok();
+    url.filter(|url| matches!(url.scheme(), "http" | "https" | "socks5h"))
+        .and_then(|url| reqwest::Proxy::all(url).ok())
+        .ok_or_else(|| {
+            Error::new("Invalid proxy URL").remedy("Give one that starts with http://, https:// or socks5://.")
+        })
 }
 
 #[derive(Clone)]
@@ -107,6 +167,14 @@ pub struct Request {
 
 impl Request {
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        if let Ok(headers) = &mut self.headers {
+            headers.remove(name.as_ref());
+        }
+        self.append_header(name, value)
+    }
+
+    /// For a header that repeats.
+    pub fn append_header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         let name = name.as_ref();
         self.headers = self.headers.and_then(|mut headers| {
             let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.as_ref()).ok());
@@ -115,7 +183,7 @@ impl Request {
                     .remedy("Remove line breaks and control characters from the token or setting.")
             })?;
             value.set_sensitive(true);
-            headers.insert(name, value);
+            headers.append(name, value);
             Ok(headers)
         });
         self
@@ -215,12 +283,8 @@ impl Request {
 
     async fn attempt(&self) -> Result<Reply> {
         let service = self.http.service;
-        let mut request = self
-            .http
-            .pool(&self.url)
-            .request(self.method.clone(), self.url.clone())
-            .headers(self.headers.clone()?)
-            .timeout(self.timeout);
+        let mut request =
+            self.http.start(self.method.clone(), &self.url).headers(self.headers.clone()?).timeout(self.timeout);
         if let Some(authorize) = &self.authorize {
             request = request.header(AUTHORIZATION, authorize()?);
         }

@@ -6,6 +6,7 @@ mod http;
 pub mod process;
 mod reply;
 pub mod retry;
+mod sni;
 mod tls;
 
 pub use env::Env;

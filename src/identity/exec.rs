@@ -22,7 +22,7 @@ pub struct Plugin {
     pub command: PathBuf,
     pub args: Vec<String>,
     /// Added to this process's environment.
-    pub env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, Secret>,
     pub api_version: Option<String>,
     /// For a plugin that asks to be told of its cluster.
     pub cluster: Option<Json>,
@@ -72,7 +72,7 @@ impl Plugin {
 
     pub fn command(&self) -> Command {
         let mut command = process::command(&self.command);
-        command.args(&self.args).envs(&self.env);
+        command.args(&self.args).envs(self.env.iter().map(|(name, value)| (name, value.expose())));
         command
     }
 }

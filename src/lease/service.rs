@@ -24,6 +24,8 @@ pub trait Service: Sized + Send + Sync + 'static {
     const ADDRESS: &[&str];
     /// The arguments that make up a login, which is inherited only as a whole.
     const LOGIN: &[&str];
+    /// Two ways to say one thing: a resource that sets one of the first inherits none of the second.
+    const DISPLACES: &[(&[&str], &[&str])] = &[];
 
     /// The block, in which nothing is required. `()` if the service has none.
     type Config: DeserializeOwned + JsonSchema + Send;
@@ -76,6 +78,7 @@ pub struct Connector {
     pub title: &'static str,
     address: &'static [&'static str],
     login: &'static [&'static str],
+    displaces: &'static [(&'static [&'static str], &'static [&'static str])],
     block: fn() -> Block,
     pub(super) connect: for<'a> fn(&'a Value, &'a Env) -> Connecting<'a>,
 }
@@ -87,6 +90,7 @@ impl Connector {
             title: S::TITLE,
             address: S::ADDRESS,
             login: S::LOGIN,
+            displaces: S::DISPLACES,
             block: Block::of::<S::Config>,
             connect: |config, env| {
                 Box::pin(async move {
@@ -111,6 +115,9 @@ impl Connector {
             own != default && (plain(own).is_empty() || plain(own) != plain(default))
         });
         let keeps_login = !elsewhere && !self.login.iter().any(is_own);
+        let is_displaced = |name: &str| {
+            self.displaces.iter().any(|(own, displaced)| own.iter().any(is_own) && displaced.contains(&name))
+        };
         let unknown = |setting: String| {
             Error::new("A provider setting is not known yet")
                 .detail(format!("{setting} depends on a value that is known only after apply, and the CLI opens ephemeral resources without waiting for their provider's settings."))
@@ -123,7 +130,9 @@ impl Connector {
                 Value::Unknown => return Err(unknown(format!("The provider's `{}` block", self.name))),
                 _ => continue,
             };
-            for (name, value) in entries.iter().filter(|(_, value)| value.is_set()) {
+            for (name, value) in
+                entries.iter().filter(|(name, value)| value.is_set() && !(inherited && is_displaced(name)))
+            {
                 let is_login = self.login.contains(&name.as_str());
                 if inherited && (is_own(&name.as_str()) || (is_login && !keeps_login)) {
                     // An unknown address may be the resource's own, and then the login would apply.
@@ -155,6 +164,7 @@ mod tests {
         title: "Demo",
         address: &["address"],
         login: &["user", "password"],
+        displaces: &[(&["profile"], &["address", "ca"])],
         block: Block::default,
         connect: |_, _| Box::pin(async { Err(Error::new("Not a service")) }),
     };
@@ -176,6 +186,11 @@ mod tests {
             json!({ "address": "https://b.test", "ca": "c" })
         );
         assert_eq!(inherited(json!({ "address": "https://a.test/" }))["password"], "p");
+    }
+
+    #[test]
+    fn a_setting_keeps_out_those_that_it_displaces() {
+        assert_eq!(inherited(json!({ "profile": "b", "user": "v" })), json!({ "profile": "b", "user": "v" }));
     }
 
     #[test]

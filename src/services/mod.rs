@@ -2,4 +2,5 @@
 
 pub mod atlas;
 pub mod exec;
+pub mod kubernetes;
 pub mod vault;

@@ -97,7 +97,7 @@ impl Kind for Exec {
         let program = |command: &str, arguments: &[String]| Plugin {
             command: commands.env.path(command),
             args: arguments.to_vec(),
-            env: args.env.iter().map(|(name, value)| (name.clone(), value.expose().into())).collect(),
+            env: args.env.clone(),
             api_version: args.api_version.clone(),
             cluster: None,
         };

@@ -1,0 +1,193 @@
+//! The connection to an API server, and the login that its leases share.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use http::header::CONTENT_TYPE;
+use http::{Method, StatusCode};
+use jiff::Timestamp;
+use serde_json::Value as Json;
+use tokio::sync::Mutex;
+
+use super::Login;
+use super::config::Config;
+use crate::host::{Env, Http, Reply, Tls, files};
+use crate::identity::exec::{DEFAULT_TIMEOUT, Plugin};
+use crate::lease::{Cluster, Service};
+use crate::schema::Address;
+use crate::{Error, Result, Secret};
+
+const POD_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// A plugin's credential is replaced this long before it ends, so that it does not on the way.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(2);
+
+pub struct Kubernetes {
+    server: Address,
+    namespace: String,
+    tls: Tls,
+    proxy: Option<Secret>,
+    login: Login,
+    http: Http,
+    /// What the plugin's last run gave, and when it ended.
+    plugin_run: Mutex<Option<(Result<Session>, Instant)>>,
+}
+
+/// What a call is made with. A client certificate is part of the connection pool.
+#[derive(Clone)]
+struct Session {
+    http: Http,
+    token: Option<Secret>,
+    expires_at: Option<Timestamp>,
+}
+
+#[async_trait]
+impl Service for Kubernetes {
+    const NAME: &str = "kubernetes";
+    const TITLE: &str = "Kubernetes";
+    const ADDRESS: &[&str] = &["host", "config_path", "config_paths", "config_context", "config_context_cluster"];
+    const LOGIN: &[&str] = &["token", "client_certificate", "client_key", "exec", "config_context_auth_info"];
+    const DISPLACES: &[(&[&str], &[&str])] = &[
+        (&["config_path", "config_paths"], Self::ADDRESS),
+        (&["config_context"], &["config_context_cluster"]),
+        (
+            &["config_path", "config_paths", "config_context", "config_context_cluster"],
+            &["host", "cluster_ca_certificate", "tls_server_name", "insecure"],
+        ),
+    ];
+
+    type Config = Config;
+
+    async fn connect(config: Config, env: &Env) -> Result<Self> {
+        let access = config.resolve(env, Path::new(POD_FOLDER))?;
+        let server = access.server.ok_or_else(|| {
+            Error::new("No Kubernetes cluster").remedy(
+                "Set KUBE_CONFIG_PATH or KUBECONFIG, or `config_path` or `host` in a `kubernetes` block. ~/.kube/config is read only if it is named.",
+            )
+        })?;
+        // As kubectl does. Plain HTTP is for `kubectl proxy`, which adds a login of its own.
+        let is_plain = server.url().scheme() == "http";
+        if !is_plain && !access.login.is_set() {
+            return Err(Error::new("No Kubernetes login").detail(format!("There is none for {server}.")).remedy(
+                "Give `token`, `client_certificate` or `exec` in the `kubernetes` block, or a kubeconfig for this server. A login for another address is never used.",
+            ));
+        }
+        let login = if is_plain {
+            Login { impersonation: access.login.impersonation, ..Login::default() }
+        } else {
+            access.login
+        };
+        let tls = Tls {
+            ca: access.ca,
+            client: login.certificate.clone(),
+            server_name: access.tls_server_name,
+            insecure: access.insecure.unwrap_or(false),
+        };
+        if tls.insecure && tls.ca.is_some() {
+            return Err(Error::new("Conflicting TLS settings")
+                .remedy("Give the cluster's CA certificate or skip verification, but not both."));
+        }
+        Ok(Self {
+            http: Http::with_proxy(Self::TITLE, &tls, access.proxy.as_ref())?,
+            namespace: access.namespace.unwrap_or_else(|| "default".into()),
+            proxy: access.proxy,
+            plugin_run: Mutex::default(),
+            server,
+            tls,
+            login,
+        })
+    }
+
+    fn address(&self) -> String {
+        self.server.to_string()
+    }
+}
+
+impl Kubernetes {
+    /// That of the context or the pod, or else `default`.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    pub fn cluster(&self) -> Cluster {
+        let Tls { ca, server_name, insecure, .. } = self.tls.clone();
+        Cluster { host: self.server.clone(), ca, tls_server_name: server_name, insecure }
+    }
+
+    /// Any call, made with the login. A PATCH is a merge patch. Only it and a POST are not
+    /// repeated after a fault.
+    pub async fn call(&self, method: Method, path: &[&str], body: Option<&Json>) -> Result<Reply> {
+        let url = self.server.join(path)?;
+        let send = async |session: Session| {
+            let mut request = session.http.request(method.clone(), url.clone());
+            for (name, value) in &self.login.impersonation {
+                request = request.append_header(name, value);
+            }
+            if let Some(token) = &session.token {
+                request = request.bearer(token);
+            }
+            if let Some(body) = body {
+                request = request.json(body);
+            }
+            if method == Method::PATCH {
+                request = request.header(CONTENT_TYPE, "application/merge-patch+json");
+            }
+            request.send().await
+        };
+        let Some(plugin) = &self.login.plugin else { return send(self.fixed_session()?).await };
+        let session = self.plugin_session(plugin, None).await?;
+        let sent = Instant::now();
+        match send(session).await? {
+            // A plugin need not say when its token ends.
+            reply if reply.status == StatusCode::UNAUTHORIZED => {
+                send(self.plugin_session(plugin, Some(sent)).await?).await
+            }
+            reply => Ok(reply),
+        }
+    }
+
+    fn fixed_session(&self) -> Result<Session> {
+        let from_file = self.login.token_file.as_ref().map(|path| files::read_secret("the Kubernetes token", path));
+        let token = from_file.transpose()?.or_else(|| self.login.token.clone());
+        Ok(Session { http: self.http.clone(), token, expires_at: None })
+    }
+
+    /// Runs the plugin unless its credential is still good, or is newer than one that was refused.
+    /// Callers that wait for a run share its outcome, so that a user is asked to log in once.
+    async fn plugin_session(&self, plugin: &Plugin, refused_at: Option<Instant>) -> Result<Session> {
+        let asked = refused_at.unwrap_or_else(Instant::now);
+        let mut last_run = self.plugin_run.lock().await;
+        let is_good = |session: &Session| session.expires_at.is_none_or(|end| end > Timestamp::now() + EXPIRY_MARGIN);
+        match &*last_run {
+            Some((outcome, ended)) if *ended > asked => return outcome.clone(),
+            Some((Ok(session), _)) if refused_at.is_none() && is_good(session) => return Ok(session.clone()),
+            _ => {}
+        }
+        let outcome = self.run(plugin).await;
+        last_run.insert((outcome, Instant::now())).0.clone()
+    }
+
+    async fn run(&self, plugin: &Plugin) -> Result<Session> {
+        // Whatever became of the plugin, the call that it was run for is certainly not made.
+        let failed = |error: Error| {
+            let failure = Error::new("Could not log in to Kubernetes").detail(error.to_string());
+            if error.is_transient() { failure.transient() } else { failure }
+        };
+        let credential = plugin.run(DEFAULT_TIMEOUT).await.map_err(failed)?;
+        let http = match credential.certificate {
+            None => self.http.clone(),
+            client => Http::with_proxy(Self::TITLE, &Tls { client, ..self.tls.clone() }, self.proxy.as_ref())?,
+        };
+        Ok(Session { http, token: credential.token, expires_at: credential.expires_at })
+    }
+
+    /// An error that quotes what the API server said.
+    pub fn explain(reply: &Reply, summary: impl Into<String>) -> Error {
+        let status: Json = reply.json().unwrap_or_default();
+        let error = reply.error_saying(summary, status["message"].as_str().unwrap_or(&reply.text()));
+        if reply.status == StatusCode::UNAUTHORIZED {
+            return error.remedy("Check that the login is for this cluster, and has not expired.");
+        }
+        error
+    }
+}

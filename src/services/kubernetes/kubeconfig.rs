@@ -1,0 +1,316 @@
+//! Reading kubeconfigs as kubectl does.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use base64::prelude::*;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+use yaml_serde::Value as Yaml;
+
+use super::access::{Access, Login, server_address};
+use crate::host::files;
+use crate::identity::exec::Plugin;
+use crate::{Error, Result, Secret};
+
+/// The extension of a cluster that is passed to its credential plugin.
+const PLUGIN_EXTENSION: &str = "client.authentication.k8s.io/exec";
+
+/// Several files, merged: the first to define a name, or a current context, wins.
+#[derive(Default)]
+pub struct Kubeconfig {
+    current_context: Option<String>,
+    contexts: BTreeMap<String, Found<Context>>,
+    clusters: BTreeMap<String, Found<Cluster>>,
+    users: BTreeMap<String, Found<User>>,
+}
+
+/// What to use in place of the current context, or of its parts.
+#[derive(Default, PartialEq)]
+pub struct Choice {
+    pub context: Option<String>,
+    pub cluster: Option<String>,
+    pub user: Option<String>,
+}
+
+/// An entry, and the folder that its relative paths start from.
+type Found<T> = (T, PathBuf);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct File {
+    current_context: Option<String>,
+    contexts: Vec<Entry>,
+    clusters: Vec<Entry>,
+    users: Vec<Entry>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    name: String,
+    context: Context,
+    cluster: Cluster,
+    user: User,
+}
+
+#[derive(Default, Deserialize)]
+struct Context {
+    cluster: Option<String>,
+    user: Option<String>,
+    namespace: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Cluster {
+    server: String,
+    certificate_authority: Option<PathBuf>,
+    certificate_authority_data: Option<String>,
+    insecure_skip_tls_verify: Option<bool>,
+    tls_server_name: Option<String>,
+    proxy_url: Option<String>,
+    extensions: Vec<Json>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct User {
+    token: Option<Secret>,
+    #[serde(rename = "tokenFile")]
+    token_file: Option<PathBuf>,
+    client_certificate: Option<PathBuf>,
+    client_certificate_data: Option<String>,
+    client_key: Option<PathBuf>,
+    client_key_data: Option<String>,
+    exec: Option<Exec>,
+    r#as: Option<String>,
+    as_uid: Option<String>,
+    as_groups: Vec<String>,
+    as_user_extra: BTreeMap<String, Vec<String>>,
+    username: Option<String>,
+    auth_provider: Option<Json>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Exec {
+    command: String,
+    args: Vec<String>,
+    env: Vec<Variable>,
+    api_version: Option<String>,
+    provide_cluster_info: bool,
+    interactive_mode: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Variable {
+    name: String,
+    value: String,
+}
+
+impl Kubeconfig {
+    /// Files that do not exist are skipped, as long as one does.
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        let mut existing: Vec<_> = paths.iter().filter(|path| path.try_exists().unwrap_or(true)).collect();
+        if existing.is_empty() {
+            existing.push(paths.first().ok_or_else(|| {
+                Error::new("A context is named, but no kubeconfig")
+                    .remedy("Set `config_path`, KUBE_CONFIG_PATH or KUBECONFIG, for example to ~/.kube/config.")
+            })?);
+        }
+        let mut merged = Self::default();
+        for path in existing {
+            merged.add(&files::read_text("the kubeconfig", path)?, path).map_err(|fault| {
+                Error::new("Invalid kubeconfig")
+                    .detail(format!("{} {fault}.", path.display()))
+                    .remedy("Correct it, and check it with `kubectl config view`.")
+            })?;
+        }
+        Ok(merged)
+    }
+
+    fn add(&mut self, text: &str, path: &Path) -> Result<(), String> {
+        let file = parse(text)?;
+        let folder = std::path::absolute(path).map_err(|error| format!("has no folder: {error}"))?.with_file_name("");
+        self.current_context = self.current_context.take().or(file.current_context);
+        merge(&mut self.contexts, file.contexts, "contexts", |entry| (entry.context, folder.clone()))?;
+        merge(&mut self.clusters, file.clusters, "clusters", |entry| (entry.cluster, folder.clone()))?;
+        merge(&mut self.users, file.users, "users", |entry| (entry.user, folder.clone()))
+    }
+
+    /// Without `with_login`, the user is not looked at.
+    pub fn access(&self, choice: &Choice, with_login: bool) -> Result<Access> {
+        let context = match choice.context.as_ref().or(self.current_context.as_ref()) {
+            Some(name) => &find(&self.contexts, "context", name)?.0,
+            None => &Context::default(),
+        };
+        let name = choice.cluster.as_ref().or(context.cluster.as_ref()).ok_or_else(|| {
+            Error::new("The kubeconfig selects no cluster")
+                .remedy("Set `config_context` or KUBE_CTX, or run `kubectl config use-context`.")
+        })?;
+        let (cluster, folder) = find(&self.clusters, "cluster", name)?;
+        let ca =
+            pem("certificate-authority", &cluster.certificate_authority_data, &cluster.certificate_authority, folder)?;
+        let login = match choice.user.as_ref().or(context.user.as_ref()).filter(|_| with_login) {
+            Some(name) => {
+                let (user, folder) = find(&self.users, "user", name)?;
+                let unusable = |error: Error| error.context(format!("The kubeconfig's user {name:?} cannot be used"));
+                user.login(folder, || cluster.for_plugin(ca.as_deref())).map_err(unusable)?
+            }
+            None => Login::default(),
+        };
+        Ok(Access {
+            server: Some(server_address(
+                &format!("The `server` of the kubeconfig's cluster {name:?}"),
+                &cluster.server,
+            )?),
+            ca,
+            insecure: cluster.insecure_skip_tls_verify,
+            tls_server_name: cluster.tls_server_name.clone(),
+            proxy: cluster.proxy_url.clone().map(Secret::new),
+            namespace: context.namespace.clone(),
+            login,
+        })
+    }
+}
+
+/// The fault never quotes the parser, which would quote the file.
+fn parse(text: &str) -> Result<File, String> {
+    let Some(document) = yaml_serde::Deserializer::from_str(text).next() else { return Ok(File::default()) };
+    let mut yaml = Yaml::deserialize(document).map_err(|error| match error.location() {
+        Some(place) => format!("is not valid YAML, or repeats a key, near line {}", place.line()),
+        None => "is not valid YAML".into(),
+    })?;
+    yaml.apply_merge().map_err(|_| "has a `<<` that does not refer to a mapping")?;
+    drop_unset(&mut yaml);
+    serde_path_to_error::deserialize(yaml).map(Option::unwrap_or_default).map_err(|error| {
+        match error.path().to_string().as_str() {
+            "." => "is not a kubeconfig; if it is in base64, decode it".into(),
+            path => format!("has the wrong type of value at `{path}`; a number that is meant as text needs quotes"),
+        }
+    })
+}
+
+/// To Go, null and the empty string are the same as a missing key.
+fn drop_unset(yaml: &mut Yaml) {
+    match yaml {
+        Yaml::Sequence(items) => items.iter_mut().for_each(drop_unset),
+        Yaml::Mapping(entries) => {
+            entries.retain(|_, value| !value.is_null() && value.as_str() != Some(""));
+            entries.values_mut().for_each(drop_unset);
+        }
+        _ => {}
+    }
+}
+
+fn merge<T>(
+    merged: &mut BTreeMap<String, T>,
+    entries: Vec<Entry>,
+    what: &str,
+    pick: impl Fn(Entry) -> T,
+) -> Result<(), String> {
+    let mut seen = HashSet::new();
+    for entry in entries {
+        if !seen.insert(entry.name.clone()) {
+            return Err(format!("has two {what} named {:?}", entry.name));
+        }
+        merged.entry(entry.name.clone()).or_insert_with(|| pick(entry));
+    }
+    Ok(())
+}
+
+fn find<'a, T>(entries: &'a BTreeMap<String, T>, what: &str, name: &str) -> Result<&'a T> {
+    entries.get(name).ok_or_else(|| {
+        Error::new(format!("The kubeconfig has no {what} named {name:?}"))
+            .remedy(format!("To list those that it has, run: kubectl config get-{what}s"))
+    })
+}
+
+/// The contents of a setting that is either a path or, with `-data`, base64.
+fn pem(setting: &str, data: &Option<String>, path: &Option<PathBuf>, folder: &Path) -> Result<Option<String>> {
+    let invalid = |remedy| Error::new(format!("Invalid `{setting}-data` in the kubeconfig")).remedy(remedy);
+    match (data, path) {
+        (Some(_), Some(_)) => Err(invalid(format!("Give either it or `{setting}`, not both."))),
+        (Some(data), None) => {
+            let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>()).ok();
+            let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+            text.map(Some).ok_or_else(|| {
+                invalid("It must be a PEM file in base64. `kubectl config view` leaves it out without `--raw`.".into())
+            })
+        }
+        (None, Some(path)) => files::read_text(&format!("the kubeconfig's `{setting}`"), &folder.join(path)).map(Some),
+        (None, None) => Ok(None),
+    }
+}
+
+impl Cluster {
+    fn for_plugin(&self, ca: Option<&str>) -> Json {
+        let extension = self.extensions.iter().find(|extension| extension["name"] == PLUGIN_EXTENSION);
+        json!({
+            "server": self.server,
+            "certificate-authority-data": ca.map(|pem| BASE64_STANDARD.encode(pem)),
+            "insecure-skip-tls-verify": self.insecure_skip_tls_verify,
+            "tls-server-name": self.tls_server_name,
+            "proxy-url": self.proxy_url,
+            "config": extension.map(|extension| &extension["extension"]),
+        })
+    }
+}
+
+impl User {
+    fn login(&self, folder: &Path, cluster: impl Fn() -> Json) -> Result<Login> {
+        if self.auth_provider.is_some() || self.username.is_some() {
+            return Err(Error::new("It has an `auth-provider` or a password, which are not supported")
+                .remedy("Use a token, a client certificate or an `exec` plugin such as kubelogin."));
+        }
+        let certificate = pem("client-certificate", &self.client_certificate_data, &self.client_certificate, folder)?;
+        let key = pem("client-key", &self.client_key_data, &self.client_key, folder)?.map(Secret::new);
+        if certificate.is_some() && key.is_none() {
+            return Err(Error::new("It has a client certificate and no key").remedy("Add `client-key`."));
+        }
+        let mut login = Login {
+            token: self.token.clone(),
+            token_file: self.token_file.as_ref().map(|path| folder.join(path)),
+            certificate: certificate.zip(key),
+            plugin: None,
+            impersonation: self.impersonation(),
+        };
+        if let Some(exec) = self.exec.as_ref().filter(|_| !login.has_fixed_credential()) {
+            login.plugin = Some(exec.plugin(folder, cluster)?);
+        }
+        Ok(login)
+    }
+
+    fn impersonation(&self) -> Vec<(String, String)> {
+        let extras = self.as_user_extra.iter().flat_map(|(key, values)| {
+            let name = format!("extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC));
+            values.iter().map(move |value| (name.clone(), value))
+        });
+        (self.r#as.iter().map(|user| ("user".to_owned(), user)))
+            .chain(self.as_uid.iter().map(|uid| ("uid".into(), uid)))
+            .chain(self.as_groups.iter().map(|group| ("group".into(), group)))
+            .chain(extras)
+            .map(|(name, value)| (format!("impersonate-{name}"), value.clone()))
+            .collect()
+    }
+}
+
+impl Exec {
+    fn plugin(&self, folder: &Path, cluster: impl Fn() -> Json) -> Result<Plugin> {
+        if self.interactive_mode == "Always" {
+            return Err(Error::new("Its plugin needs a terminal, which a provider does not have")
+                .remedy("Log in before the run, and set `interactiveMode: IfAvailable`."));
+        }
+        Ok(Plugin {
+            // A bare name is looked up on PATH.
+            command: if self.command.contains('/') { folder.join(&self.command) } else { self.command.clone().into() },
+            args: self.args.clone(),
+            env: self.env.iter().map(|variable| (variable.name.clone(), Secret::new(&variable.value))).collect(),
+            api_version: self.api_version.clone(),
+            cluster: self.provide_cluster_info.then(cluster),
+        })
+    }
+}

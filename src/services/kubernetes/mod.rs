@@ -1,0 +1,12 @@
+//! Kubernetes API servers.
+
+mod access;
+mod client;
+mod config;
+mod kubeconfig;
+mod token;
+
+pub use access::{Access, Login};
+pub use client::Kubernetes;
+pub use kubeconfig::{Choice, Kubeconfig};
+pub use token::KubernetesToken;

@@ -1,0 +1,202 @@
+use async_trait::async_trait;
+use http::{Method, StatusCode};
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::Kubernetes;
+use crate::host::Reply;
+use crate::lease::{self, Channel, Closing, Cluster, Issued, Kind, Life, Renewal, Terms};
+use crate::schema::Duration;
+use crate::{Error, Result, Revealed, Secret};
+
+/// The least that the TokenRequest API accepts.
+const SHORTEST_TTL: SignedDuration = SignedDuration::from_mins(10);
+/// The API's own default.
+const DEFAULT_TTL: SignedDuration = SignedDuration::from_hours(1);
+
+/// A service account's token that stops working when the run ends. It is bound to an empty Secret
+/// of its own, which has the label `app.kubernetes.io/managed-by=terraform-provider-lease`.
+///
+/// In the service account's namespace, the login needs `create` on `serviceaccounts/token`, and
+/// `create` and `delete` on `secrets`. With `revoke_on_close = false` it needs only the first.
+///
+/// An empty `kubeconfig {}` points at the cluster of the connection, without its proxy.
+#[derive(JsonSchema)]
+pub struct KubernetesToken;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    /// Name of the service account.
+    service_account: String,
+    /// Its namespace. Defaults to that of the context or the pod, or else to `default`.
+    namespace: Option<String>,
+    /// Who may accept the token. Defaults to the API server.
+    #[serde(default)]
+    audiences: Vec<String>,
+    /// The life of each token: at least ten minutes, and by default an hour. The cluster may
+    /// shorten it.
+    ttl: Option<Duration>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The token.
+    token: Revealed,
+    namespace: String,
+    /// Address of the API server.
+    host: String,
+    /// The cluster's CA certificate, in PEM form. Null if the connection has none.
+    cluster_ca_certificate: Option<String>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Handle {
+    namespace: String,
+    service_account: String,
+    /// None for a token that is kept.
+    secret: Option<String>,
+}
+
+impl lease::Handle for Handle {
+    const OUTLASTS_EXPIRY: bool = true;
+
+    fn describe(&self) -> String {
+        let bond = self.secret.as_ref().map(|name| format!(" (Secret {name})")).unwrap_or_default();
+        format!("The token of service account {}/{}{bond}", self.namespace, self.service_account)
+    }
+
+    fn removal(&self) -> String {
+        match &self.secret {
+            Some(name) => format!("To remove it, run: kubectl delete secret {name} --namespace {}", self.namespace),
+            None => "It ends when it expires, or the service account is deleted.".into(),
+        }
+    }
+
+    fn is_revocable(&self) -> bool {
+        self.secret.is_some()
+    }
+}
+
+#[derive(Deserialize)]
+struct TokenRequest {
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    /// What was granted, which may be less than was asked for.
+    expiration_seconds: u32,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    token: Secret,
+}
+
+#[async_trait]
+impl Kind for KubernetesToken {
+    const NAME: &str = "kubernetes_token";
+    const RENEWAL: Renewal = Renewal::Reissue;
+    const CLOSING: Closing = Closing::Revokes(
+        "Closing deletes the Secret, and the API server refuses the token within about ten seconds. A service that checks only the token's signature, such as a cloud's identity federation, accepts it until it expires.",
+    );
+    const DELIVERY: &[Channel] = &[Channel::Kubernetes, Channel::TokenFile];
+
+    type Service = Kubernetes;
+    type Args = Args;
+    type Output = Output;
+    type Handle = Handle;
+
+    fn check(args: &Args) -> Result<()> {
+        if args.ttl.is_some_and(|ttl| ttl.0 < SHORTEST_TTL) {
+            return Err(Error::new("Kubernetes issues no token for less than ten minutes")
+                .remedy("Set `ttl` to \"10m\" or more. Closing revokes the token sooner.")
+                .at("ttl"));
+        }
+        Ok(())
+    }
+
+    async fn issue(client: &Kubernetes, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
+        let (namespace, account) = (args.namespace.as_deref().unwrap_or(client.namespace()), &args.service_account);
+        let secret = (!terms.is_kept()).then(|| terms.unique_name());
+        let handle =
+            Handle { namespace: namespace.into(), service_account: account.clone(), secret: secret.map(Into::into) };
+        let ttl = args.ttl.unwrap_or(Duration(DEFAULT_TTL));
+        let mut spec = json!({ "audiences": args.audiences, "expirationSeconds": ttl.seconds() });
+
+        if let Some(name) = secret {
+            // Deleting it before it exists shows that the login will be able to.
+            delete_secret(client, namespace, name).await?;
+            terms.intend(&handle, Some(Timestamp::now() + ttl.0));
+            create_secret(client, namespace, name, account).await?;
+            terms.created(&handle, Some(Timestamp::now() + ttl.0));
+            spec["boundObjectRef"] = json!({ "apiVersion": "v1", "kind": "Secret", "name": name });
+        }
+
+        let start = Timestamp::now();
+        let path = ["api", "v1", "namespaces", namespace, "serviceaccounts", account, "token"];
+        let reply = client.call(Method::POST, &path, Some(&json!({ "spec": spec }))).await?;
+        if !reply.is_success() {
+            let error = Kubernetes::explain(&reply, "Kubernetes issued no token");
+            return Err(match reply.status {
+                StatusCode::FORBIDDEN => error.remedy(format!("Grant the login `create` on `serviceaccounts/token` in namespace {namespace}.")),
+                StatusCode::NOT_FOUND => error.remedy(format!("Check that it exists in namespace {namespace}. If this apply creates it, make `service_account` depend on a value that is known only then, such as its uid: Terraform opens at plan whatever `depends_on` says.")),
+                _ => error,
+            });
+        }
+        let TokenRequest { spec, status: Status { token } } = reply.json()?;
+        let Cluster { host, ca, .. } = client.cluster();
+        let output = Output {
+            token: token.reveal(),
+            namespace: namespace.into(),
+            host: host.to_string(),
+            cluster_ca_certificate: ca,
+        };
+        let life = Life::until(start + SignedDuration::from_secs(spec.expiration_seconds.into()));
+        Ok(Issued { output, handle, life, bearer: Some(token) })
+    }
+
+    async fn revoke(client: &Kubernetes, handle: &Handle) -> Result<()> {
+        let Some(name) = &handle.secret else { return Ok(()) };
+        delete_secret(client, &handle.namespace, name).await
+    }
+
+    async fn cluster(client: &Kubernetes, _: &Args) -> Result<Cluster> {
+        Ok(client.cluster())
+    }
+}
+
+async fn create_secret(client: &Kubernetes, namespace: &str, name: &str, account: &str) -> Result<()> {
+    let secret = json!({
+        "immutable": true,
+        "metadata": {
+            "name": name,
+            "labels": { "app.kubernetes.io/managed-by": "terraform-provider-lease" },
+            "annotations": { "kubernetes.io/description": format!("Deleting this revokes a token of service account {account}.") },
+        },
+    });
+    let reply = client.call(Method::POST, &["api", "v1", "namespaces", namespace, "secrets"], Some(&secret)).await?;
+    if reply.is_success() { Ok(()) } else { Err(secret_error(&reply, "create", namespace)) }
+}
+
+async fn delete_secret(client: &Kubernetes, namespace: &str, name: &str) -> Result<()> {
+    let reply = client.call(Method::DELETE, &["api", "v1", "namespaces", namespace, "secrets", name], None).await?;
+    // A 404 from a gateway in front of the cluster says nothing about the Secret.
+    let is_gone = reply.status == StatusCode::NOT_FOUND
+        && reply.json::<Json>().is_ok_and(|status| status["details"]["name"] == name);
+    if reply.is_success() || is_gone { Ok(()) } else { Err(secret_error(&reply, "delete", namespace)) }
+}
+
+fn secret_error(reply: &Reply, verb: &str, namespace: &str) -> Error {
+    let error = Kubernetes::explain(reply, format!("Cannot {verb} the Secret that makes the token revocable"));
+    if reply.status != StatusCode::FORBIDDEN {
+        return error;
+    }
+    error.remedy(format!(
+        "Grant the login `create` and `delete` on `secrets` in namespace {namespace}. Or set `revoke_on_close = false`, for tokens that stay valid until they expire."
+    ))
+}
