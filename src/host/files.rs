@@ -15,27 +15,33 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 /// A socket's whole path must fit in 104 bytes on macOS and 108 on Linux.
 const MAX_TEMP_DIR_BYTES: usize = 64;
 
-/// A UTF-8 file's text, without a byte-order mark. `what` names it in errors: "the CA file".
-pub fn read_text(what: &str, path: &Path) -> Result<String> {
-    let unreadable = || Error::new(format!("Could not read {what}"));
-    let mut text = String::new();
-    File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)).map_err(|error| {
-        unreadable()
-            .detail(format!("{}: {error}.", path.display()))
-            .remedy("Check the path and its permissions, and that the file is saved as UTF-8.")
+/// A file's contents. `what` names it in errors: "the CA file".
+pub fn read_bytes(what: &str, path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(|error| {
+        unreadable(what, format!("{}: {error}.", path.display())).remedy("Check the path and its permissions.")
     })?;
-    if text.len() as u64 > MAX_FILE_BYTES {
-        return Err(unreadable()
-            .detail(format!("{} is larger than 16 MiB.", path.display()))
-            .remedy("Check the path."));
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(unreadable(what, format!("{} is larger than 16 MiB.", path.display())).remedy("Check the path."));
     }
+    Ok(bytes)
+}
+
+/// A UTF-8 file's text, without a byte-order mark.
+pub fn read_text(what: &str, path: &Path) -> Result<String> {
+    let text = String::from_utf8(read_bytes(what, path)?)
+        .map_err(|_| unreadable(what, format!("{} is not valid UTF-8.", path.display())).remedy("Save it as UTF-8."))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn unreadable(what: &str, why: String) -> Error {
+    Error::new(format!("Could not read {what}")).detail(why)
 }
 
 /// A file that holds one secret, without the white space around it.
 pub fn read_secret(what: &str, path: &Path) -> Result<Secret> {
     match read_text(what, path)?.trim() {
-        "" => Err(Error::new(format!("Could not read {what}")).detail(format!("{} is empty.", path.display()))),
+        "" => Err(unreadable(what, format!("{} is empty.", path.display()))),
         secret => Ok(Secret::new(secret)),
     }
 }

@@ -291,6 +291,7 @@ impl Request {
         if let Some(body) = &self.body {
             request = request.body(body.clone());
         }
+        let sent_at = jiff::Timestamp::now();
         let mut response = request.send().await.map_err(|error| self.unreachable(error))?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))? {
@@ -306,7 +307,7 @@ impl Request {
         // A path can hold a secret, so it is not logged.
         tracing::trace!("{} {} answered {status}", self.method, self.origin());
         let mut reply =
-            Reply { status, headers: std::mem::take(response.headers_mut()), body, service, refused: false };
+            Reply { status, headers: std::mem::take(response.headers_mut()), body, sent_at, service, refused: false };
         reply.refused = matches!(status.as_u16(), 412 | 429)
             || (status == StatusCode::SERVICE_UNAVAILABLE && reply.retry_after().is_some())
             || (self.refused)(&reply);

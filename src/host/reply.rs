@@ -3,8 +3,8 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
-use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
+use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
@@ -14,6 +14,8 @@ pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+    /// When the attempt that it answers began. Count a life that it grants from here.
+    pub sent_at: Timestamp,
     pub(super) service: &'static str,
     /// The server did nothing, and asks to be tried again.
     pub(super) refused: bool,
@@ -35,6 +37,13 @@ impl Reply {
     /// The server's clock, to the second.
     pub fn date(&self) -> Option<Timestamp> {
         http_date(self.header("date")?)
+    }
+
+    /// A time that the server names, on this machine's clock and erring on the early side.
+    pub fn by_our_clock(&self, time: Timestamp) -> Timestamp {
+        // The Date header is rounded down to the second.
+        let left = self.date().map(|date| time.duration_since(date) - SignedDuration::from_secs(1));
+        left.and_then(|left| self.sent_at.checked_add(left).ok()).unwrap_or(time)
     }
 
     /// Reads the body. The error never quotes it, since it may hold a secret that is new to us.

@@ -95,7 +95,6 @@ impl Token {
 
     /// Sends any request that is answered as a token endpoint would, such as a metadata server's.
     pub async fn fetch(request: Request, remedy: &str) -> Result<Self> {
-        let sent_at = Timestamp::now();
         let reply = request.send().await?;
         let fields = Fields::of(&reply);
         let token = fields.text("access_token").map(|token| Secret::new(token.trim()));
@@ -105,18 +104,11 @@ impl Token {
         // A server that caches tokens may repeat the `expires_in` of their first issue.
         let by_duration = fields
             .seconds("expires_in")
-            .and_then(|seconds| sent_at.checked_add(SignedDuration::from_secs(seconds)).ok());
+            .and_then(|seconds| reply.sent_at.checked_add(SignedDuration::from_secs(seconds)).ok());
         let stated = fields.seconds("expires_on").and_then(|time| Timestamp::from_second(time).ok());
-        let by_time = stated.into_iter().chain(jwt::expiry(&secret)).map(|time| by_our_clock(time, &reply, sent_at));
+        let by_time = stated.into_iter().chain(jwt::expiry(&secret)).map(|time| reply.by_our_clock(time));
         Ok(Self { expires_at: by_time.chain(by_duration).min(), secret })
     }
-}
-
-/// A server's time on this machine's clock, erring on the early side.
-pub fn by_our_clock(time: Timestamp, reply: &Reply, sent_at: Timestamp) -> Timestamp {
-    // The Date header is rounded down to the second.
-    let left = reply.date().map(|date| time.duration_since(date) - SignedDuration::from_secs(1));
-    left.and_then(|left| sent_at.checked_add(left).ok()).unwrap_or(time)
 }
 
 /// Posts a token to a revocation endpoint. One that the server does not know counts as revoked.
