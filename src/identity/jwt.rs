@@ -64,10 +64,14 @@ impl SigningKey {
     }
 }
 
-/// The `exp` claim, unverified and by its issuer's clock. None for a token that is not a JWT.
+/// What a token says of itself, unverified. None for a token that is not a JWT.
+pub fn claims(token: &Secret) -> Option<serde_json::Value> {
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.expose().split('.').nth(1)?).ok()?).ok()
+}
+
+/// The `exp` claim, by its issuer's clock.
 pub fn expiry(token: &Secret) -> Option<Timestamp> {
-    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.expose().split('.').nth(1)?).ok()?;
-    let seconds = serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_f64()?;
+    let seconds = claims(token)?["exp"].as_f64()?;
     Timestamp::from_second(seconds as i64).ok().filter(|time| *time > Timestamp::UNIX_EPOCH)
 }
 

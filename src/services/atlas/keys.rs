@@ -6,6 +6,7 @@ use super::client::Atlas;
 use super::errors::{check, has_code};
 use super::organization::OWNER;
 use crate::Result;
+use crate::host::Reply;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,8 +24,13 @@ impl Atlas {
 
     /// The project's route would answer with success too, and only unassign the key.
     pub(super) async fn delete_key(&self, org_id: &str, id: &str) -> Result<()> {
-        let reply = self.delete(&["orgs", org_id, "apiKeys", id]).await?;
-        if has_code(&reply, &["API_KEY_NOT_FOUND"]) {
+        let path = ["orgs", org_id, "apiKeys", id];
+        let is_gone = |reply: &Reply| has_code(reply, &["API_KEY_NOT_FOUND"]);
+        let reply = self.delete(&path).await?;
+        // A login that may not delete keys may still see that someone else has.
+        if is_gone(&reply)
+            || (has_code(&reply, &["USER_UNAUTHORIZED"]) && self.get(&path).await.as_ref().is_ok_and(is_gone))
+        {
             return Ok(());
         }
         check(&reply, &format!("delete API key {id}"), OWNER)

@@ -1,22 +1,24 @@
 //! Logging in as a service account. Atlas grants one as few as ten tokens a minute, and a hundred
 //! at a time, so all leases share a token and it is given back at the end.
 
-use base64::prelude::*;
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use super::client::Atlas;
 use super::errors::is_unauthenticated;
 use crate::host::{Reply, Request};
+use crate::identity::jwt;
+use crate::identity::oauth2::{self, CLIENT_CREDENTIALS, ClientAuth};
 use crate::{Error, Result, Secret};
 
 pub const CLIENT_ID_PREFIX: &str = "mdb_sa_id_";
+/// The life that Atlas documents for a token.
+const USUAL_LIFE: SignedDuration = SignedDuration::from_hours(1);
 
 pub struct ServiceAccount {
     pub client_id: String,
-    secret: Secret,
+    proof: ClientAuth,
     session: Mutex<Session>,
 }
 
@@ -35,7 +37,7 @@ struct Token {
 
 impl ServiceAccount {
     pub fn new(client_id: String, secret: Secret) -> Self {
-        Self { client_id, secret, session: Mutex::default() }
+        Self { proof: ClientAuth::RawBasic { id: client_id.clone(), secret }, client_id, session: Mutex::default() }
     }
 
     pub async fn send(&self, atlas: &Atlas, request: &Request) -> Result<Reply> {
@@ -72,51 +74,29 @@ impl ServiceAccount {
     }
 
     async fn log_in(&self, atlas: &Atlas) -> Result<Token> {
-        #[derive(Deserialize)]
-        struct Granted {
-            access_token: Secret,
-            expires_in: u32,
-        }
-        let start = Timestamp::now();
-        let reply = self.post(atlas, "token", &[("grant_type", "client_credentials")]).await?;
-        if !reply.is_success() {
-            let error = reply.error("Atlas refused the service account's login");
-            return Err(match error.is_transient() {
-                true => error,
-                false => error.remedy("Check the client id and the secret, and that the secret has not expired."),
-            });
-        }
-        let granted: Granted = reply.json()?;
-        let life = SignedDuration::from_secs(granted.expires_in.into());
+        let remedy = "Check the client id and the secret, and that the secret has not expired.";
+        let grant = [("grant_type", CLIENT_CREDENTIALS)];
+        let token = oauth2::Token::request(endpoint(atlas, "token")?, &self.proof, &grant, remedy).await;
+        let token = token.map_err(|error| error.context("Could not log in to Atlas as the service account"))?;
+        let now = Timestamp::now();
+        let expires_at = token.expires_at.unwrap_or(now + USUAL_LIFE);
         // Ten minutes of the usual hour are kept in hand.
-        Ok(Token { secret: granted.access_token, replace_at: start + life * 5 / 6, expires_at: start + life })
+        Ok(Token { secret: token.secret, replace_at: expires_at - expires_at.duration_since(now) / 6, expires_at })
     }
 
     pub async fn log_out(&self, atlas: &Atlas) -> Result<()> {
         let tokens = std::mem::take(&mut self.session.lock().await.tokens);
-        let revoke = async |token: &Token| {
-            let form = [("token", token.secret.expose()), ("token_type_hint", "access_token")];
-            self.post(atlas, "revoke", &form)
-                .await?
-                .success("Atlas refused to revoke the service account's token")
-                .map(drop)
-        };
-        join_all(tokens.iter().filter(|token| token.expires_at > Timestamp::now()).map(revoke))
-            .await
-            .into_iter()
-            .collect()
+        let live = tokens.iter().filter(|token| token.expires_at > Timestamp::now());
+        let revoke = async |token: &Token| oauth2::revoke(endpoint(atlas, "revoke")?, &self.proof, &token.secret).await;
+        join_all(live.map(revoke)).await.into_iter().collect()
     }
+}
 
-    async fn post(&self, atlas: &Atlas, action: &str, form: &[(&str, &str)]) -> Result<Reply> {
-        let request =
-            atlas.http.post(atlas.address.join(["api", "oauth", action])?).header("accept", "application/json");
-        request.basic(&self.client_id, &self.secret).form(form).repeatable(true).send().await
-    }
+fn endpoint(atlas: &Atlas, action: &str) -> Result<Request> {
+    Ok(atlas.http.post(atlas.address.join(["api", "oauth", action])?))
 }
 
 /// The service account that an access token names as its subject.
 pub fn client_id_of(token: &Secret) -> Option<String> {
-    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.expose().split('.').nth(1)?).ok()?;
-    let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
-    claims["sub"].as_str().filter(|subject| subject.starts_with(CLIENT_ID_PREFIX)).map(String::from)
+    jwt::claims(token)?["sub"].as_str().filter(|subject| subject.starts_with(CLIENT_ID_PREFIX)).map(String::from)
 }

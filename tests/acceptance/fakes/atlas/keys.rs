@@ -107,6 +107,7 @@ impl Org {
         caller.needs(if method == "GET" { &["ORG_MEMBER", "ORG_READ_ONLY"] } else { &[] })?;
         match (method, path) {
             ("GET", []) => page(uri, self.keys.iter().map(Key::json).collect()),
+            ("GET", [id]) => ok(self.key(id)?.json()),
             ("POST", []) => self.create_key("ORG_", body),
             ("PATCH", [id]) => {
                 let (body, key) = (key_body(body)?, self.key(id)?);
