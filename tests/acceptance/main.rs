@@ -5,6 +5,7 @@ mod docs;
 mod exec;
 mod fakes;
 mod kubernetes;
+mod ledger;
 mod servers;
 mod support;
 mod vault;

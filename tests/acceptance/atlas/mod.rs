@@ -61,7 +61,7 @@ pub fn use_key<'a>(workspace: &'a Workspace, key: &Key) -> &'a Workspace {
         .env("MONGODB_ATLAS_PRIVATE_API_KEY", &key.private_key)
 }
 
-fn use_account<'a>(workspace: &'a Workspace, account: &Account) -> &'a Workspace {
+pub fn use_account<'a>(workspace: &'a Workspace, account: &Account) -> &'a Workspace {
     workspace
         .env("MONGODB_ATLAS_CLIENT_ID", &account.client_id)
         .env("MONGODB_ATLAS_CLIENT_SECRET", &account.client_secret)

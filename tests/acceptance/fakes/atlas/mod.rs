@@ -113,6 +113,11 @@ impl Atlas {
         }
     }
 
+    /// How many requests have come, those with a wrong login or none included.
+    pub fn traffic(&self) -> usize {
+        self.faults.requests("", "") + self.org().nonces.len()
+    }
+
     /// Those of [`Org::created`] that still exist.
     pub fn alive(&self) -> Vec<String> {
         let org = self.org();

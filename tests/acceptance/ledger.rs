@@ -1,0 +1,65 @@
+//! The ledger, `status` and `sweep`: what one run leaves, another finishes.
+
+mod commands;
+mod crashes;
+mod files;
+mod notices;
+mod restraint;
+mod vault;
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::Value as Json;
+
+use crate::atlas::hold_key;
+use crate::support::{Consumer, Workspace, eventually};
+
+const LEFT_ACTIVE: &str = "An earlier run left credentials active";
+
+fn folder(workspace: &Workspace) -> PathBuf {
+    workspace.home().join(".local/state/terraform-provider-lease/ledger")
+}
+
+fn journals(workspace: &Workspace) -> Vec<PathBuf> {
+    fs::read_dir(folder(workspace)).into_iter().flatten().map(|file| file.unwrap().path()).collect()
+}
+
+/// The entries of `status --json`, whose exit code has to agree with them.
+#[track_caller]
+fn entries(workspace: &Workspace) -> Vec<Json> {
+    let outcome = workspace.lease(&["status", "--json"]);
+    let status: Json = serde_json::from_str(&outcome.output).expect(&outcome.output);
+    let entries = status["entries"].as_array().unwrap().clone();
+    outcome.exits_with(entries.iter().any(|entry| entry["state"] == "left_behind").into());
+    entries
+}
+
+#[track_caller]
+fn states(workspace: &Workspace) -> Vec<String> {
+    entries(workspace).iter().map(|entry| entry["state"].as_str().unwrap().into()).collect()
+}
+
+#[track_caller]
+fn assert_settled(workspace: &Workspace) {
+    assert_eq!(journals(workspace), [] as [PathBuf; 0]);
+}
+
+fn kill_provider(workspace: &Workspace) {
+    workspace.kill_providers();
+    eventually("the provider is dead", || workspace.provider_pids().is_empty());
+}
+
+/// Ends the run with no chance to clean up.
+fn crash(workspace: &Workspace, consumer: Consumer) {
+    kill_provider(workspace);
+    consumer.fail();
+}
+
+/// Has a crash leave the configuration's Atlas key behind, and returns its id.
+#[track_caller]
+fn leave_key(workspace: &Workspace) -> String {
+    let (consumer, id) = hold_key(workspace);
+    crash(workspace, consumer);
+    id
+}

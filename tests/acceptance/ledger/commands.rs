@@ -1,0 +1,123 @@
+use std::fs;
+
+use serde_json::json;
+
+use super::{LEFT_ACTIVE, assert_settled, entries, journals, leave_key, states};
+use crate::atlas::{hold_key, key, use_account, use_key, user};
+use crate::fakes::atlas::{Atlas, ORG, refusal};
+use crate::fakes::faults::Fault;
+use crate::support::{Cli, on_both_clis};
+
+on_both_clis!(
+    a_refused_revocation_fails_the_run_and_a_later_sweep_finishes_it,
+    sweep_catches_what_shutdown_could_not_report
+);
+
+fn a_refused_revocation_fails_the_run_and_a_later_sweep_finishes_it(cli: Cli) {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(cli, key(""));
+    let (consumer, id) = hold_key(&workspace);
+    atlas.org().keys[0].roles = vec!["ORG_MEMBER".into(), "GROUP_OWNER".into()];
+    let removal = format!("atlas organizations apiKeys delete {id} --orgId {ORG}");
+    let error = consumer.finish().fails().says("Error: A credential is still active").says("USER_UNAUTHORIZED");
+    error.says("Organization Owner").says("It does not expire").says(&removal).says("terraform-provider-lease sweep");
+
+    let row = format!("left behind never {} Atlas API key {id}", atlas.address);
+    workspace.lease(&["status"]).exits_with(1).says(&row).says("USER_UNAUTHORIZED").says(&removal);
+    workspace.lease(&["sweep"]).exits_with(1).says(&format!("Left: Atlas API key {id}")).says("Organization Owner");
+    assert_eq!(atlas.alive(), [&*id]);
+
+    atlas.org().keys[0].roles = vec!["ORG_OWNER".into()];
+    workspace.lease(&["sweep"]).succeeds().says(&format!("Revoked: Atlas API key {id}"));
+    atlas.assert_nothing_is_alive();
+    assert_settled(&workspace);
+    workspace.lease(&["status"]).succeeds().says("Nothing was left behind");
+}
+
+fn sweep_catches_what_shutdown_could_not_report(cli: Cli) {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(cli, key(""));
+    let (consumer, id) = hold_key(&workspace);
+    atlas.faults.times(1, "DELETE", &id, refusal(403, "ORG_REQUIRES_ACCESS_LIST"));
+    consumer.fail().fails().never_says("still active");
+    workspace.lease(&["status"]).exits_with(1).says("ORG_REQUIRES_ACCESS_LIST");
+
+    let limit = atlas.faults.times(1, "DELETE", &id, Fault::RateLimit);
+    workspace.lease(&["sweep"]).succeeds().says(&id);
+    assert_eq!(limit.hits(), 1);
+    atlas.assert_nothing_is_alive();
+}
+
+#[test]
+fn a_refusal_that_only_warns_is_still_swept() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, key("") + r#"provider "lease" { on_revoke_failure = "warn" }"#);
+    atlas.faults.times(1, "DELETE", "apiKeys", refusal(401, "USER_UNAUTHORIZED"));
+    workspace.plan().succeeds().says("Warning: A credential is still active");
+    workspace.lease(&["sweep"]).succeeds().says("Revoked");
+    atlas.assert_nothing_is_alive();
+}
+
+#[test]
+fn status_and_a_dry_run_send_nothing_and_change_nothing() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, key(""));
+    let id = leave_key(&workspace);
+    let snapshot = || (fs::read(&journals(&workspace)[0]).unwrap(), atlas.traffic());
+    let before = snapshot();
+
+    workspace.lease(&["sweep", "--dry-run"]).exits_with(1).says(&format!("Would revoke: Atlas API key {id}"));
+    let status = workspace.lease(&["status", "--json"]).exits_with(1);
+    let entry = json!({
+        "state": "left_behind",
+        "service": "atlas",
+        "address": atlas.address,
+        "description": format!("Atlas API key {id}"),
+        "expires_at": null,
+        "detail": null,
+        "removal": format!("To remove it, run: atlas organizations apiKeys delete {id} --orgId {ORG}"),
+    });
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&status.output).unwrap(),
+        json!({ "version": 1, "entries": [entry] })
+    );
+    assert_eq!(snapshot(), before);
+}
+
+#[test]
+fn with_no_ledger_the_commands_succeed_and_write_nothing() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, "");
+    for command in [&["status"][..], &["sweep"], &["sweep", "--dry-run"]] {
+        workspace.lease(command).succeeds().says("Nothing");
+    }
+    assert!(entries(&workspace).is_empty());
+    assert_eq!((fs::read_dir(workspace.home()).unwrap().count(), atlas.traffic()), (0, 0));
+    workspace.lease(&["sweep", "--force"]).exits_with(2);
+}
+
+#[test]
+fn sweep_gives_back_the_token_that_it_logged_in_for() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, key("count = 3"));
+    let refusals = atlas.faults.always("DELETE", "apiKeys", refusal(401, "USER_UNAUTHORIZED"));
+    workspace.plan().fails();
+    refusals.lift();
+    use_account(&workspace, &atlas.org().add_account(&["ORG_OWNER"]));
+    assert_eq!(workspace.lease(&["sweep"]).succeeds().count("Revoked"), 3);
+    assert_eq!((atlas.faults.requests("POST", "oauth/token"), atlas.org().tokens.len()), (1, 0));
+}
+
+#[test]
+fn a_key_that_someone_else_deleted_is_settled_quietly_even_by_a_weak_login() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, key(""));
+    let id = leave_key(&workspace);
+    use_key(&workspace, &atlas.org().add_key("a member", &["ORG_MEMBER", "GROUP_DATABASE_ACCESS_ADMIN"]));
+    workspace.config(user("")).plan().succeeds().says(LEFT_ACTIVE).says(&id).says("Organization Owner");
+    assert_eq!(states(&workspace), ["left_behind"]);
+
+    atlas.org().keys.retain(|key| key.id != id);
+    workspace.plan().succeeds().never_says("Warning");
+    assert_settled(&workspace);
+}

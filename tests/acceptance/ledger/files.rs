@@ -1,0 +1,123 @@
+//! The ledger's files, and what may happen to them.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde_json::{Value as Json, json};
+
+use super::{LEFT_ACTIVE, assert_settled, crash, folder, journals, leave_key, states};
+use crate::atlas::{hold_key, hold_user, key, user};
+use crate::fakes::atlas::Atlas;
+use crate::support::{Cli, on_both_clis};
+
+on_both_clis!(a_home_that_cannot_be_written_does_not_fail_the_run, torn_and_foreign_entries_do_not_fail_the_run);
+
+fn lines(journal: &Path) -> Vec<Json> {
+    let text = fs::read_to_string(journal).unwrap();
+    text.lines().filter(|line| !line.is_empty()).map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// A name for another journal of the same service and address.
+fn sibling(journal: &Path, suffix: &str) -> std::path::PathBuf {
+    journal.with_extension(format!("{suffix}.jsonl"))
+}
+
+#[test]
+fn a_journal_is_private_has_a_version_and_gets_the_intent_and_then_the_id() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, key(""));
+    let id = leave_key(&workspace);
+    let journal = &journals(&workspace)[0];
+    let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!((mode(&folder(&workspace)), mode(journal)), (0o700, 0o600));
+    let lines = lines(journal);
+    assert!(lines.iter().all(|line| line["version"] == 1));
+    assert_eq!([0, 1].map(|index| lines[index].to_string().contains(&id)), [false, true]);
+}
+
+#[test]
+fn the_folder_can_be_moved_to_another_machine() {
+    let atlas = Atlas::start();
+    let [job, later_job] = [(); 2].map(|()| atlas.workspace(Cli::Terraform, key("")));
+    leave_key(job.env("LEASE_STATE_DIR", job.root().join("state")));
+    assert_settled(&job);
+    fs::rename(job.root().join("state"), later_job.root().join("terraform-provider-lease")).unwrap();
+    later_job.env("XDG_STATE_HOME", later_job.root()).lease(&["sweep"]).succeeds().says("Revoked");
+    atlas.assert_nothing_is_alive();
+}
+
+fn a_home_that_cannot_be_written_does_not_fail_the_run(cli: Cli) {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(cli, key(""));
+    let home = workspace.home();
+    // Modes do not stop root, but a file in the folder's place does.
+    fs::write(home.join(".local"), "").unwrap();
+    fs::set_permissions(&home, Permissions::from_mode(0o555)).unwrap();
+    let outcome = hold_key(&workspace).0.fail();
+    fs::set_permissions(&home, Permissions::from_mode(0o755)).unwrap();
+    outcome.fails().says("local-exec provisioner error");
+    workspace.plan().succeeds();
+    workspace.unset("HOME").plan().succeeds();
+    atlas.assert_nothing_is_alive();
+}
+
+fn torn_and_foreign_entries_do_not_fail_the_run(cli: Cli) {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(cli, key(""));
+    leave_key(&workspace);
+    let journal = &journals(&workspace)[0];
+    let [intent, created, ..] = &lines(journal)[..] else { panic!("there is no handle") };
+    // Power was lost while the key's id was being written, so only its name is left.
+    fs::write(journal, [format!("{intent}\n{}", &created.to_string()[..90]).as_bytes(), b"\0\0\xff"].concat()).unwrap();
+
+    let mut newer = created.clone();
+    newer["version"] = json!(2);
+    let foreign = [("newer", newer.to_string()), ("other", r#"{"hello":[1]}"#.into())];
+    for (name, contents) in &foreign {
+        fs::write(sibling(journal, name), contents).unwrap();
+    }
+    fs::write(sibling(journal, "empty"), "").unwrap();
+    fs::write(sibling(journal, "binary"), (0..=255).collect::<Vec<u8>>()).unwrap();
+    fs::create_dir(sibling(journal, "folder")).unwrap();
+
+    assert_eq!(states(&workspace), ["left_behind"]);
+    workspace.plan().succeeds().never_says("Warning");
+    atlas.assert_nothing_is_alive();
+    workspace.lease(&["sweep"]).succeeds();
+    for (name, contents) in &foreign {
+        assert_eq!(&fs::read_to_string(sibling(journal, name)).unwrap(), contents, "it is not ours to change");
+    }
+}
+
+#[test]
+fn an_entry_that_this_version_cannot_act_on_is_only_reported() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, key(""));
+    let id = leave_key(&workspace);
+    let journal = &journals(&workspace)[0];
+    let original = fs::read_to_string(journal).unwrap();
+    for (ours, theirs) in [("atlas_api_key", "atlas_service_account"), ("org_id", "organization")] {
+        fs::write(journal, original.replace(ours, theirs)).unwrap();
+        workspace.plan().succeeds().says(LEFT_ACTIVE).says(&format!("apiKeys delete {id}"));
+    }
+    assert_eq!(atlas.alive(), [id]);
+}
+
+#[test]
+fn ten_thousand_expired_entries_are_dropped_by_one_open_with_no_call() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, user(""));
+    crash(&workspace, hold_user(&workspace));
+    let journal = &journals(&workspace)[0];
+    let mut old = lines(journal).pop().unwrap();
+    old["entry"]["owed"]["expires_at"] = json!("2020-01-01T00:00:00Z");
+    for index in 0..10_000 {
+        fs::write(sibling(journal, &index.to_string()), old.to_string()).unwrap();
+    }
+    assert_eq!(states(&workspace), ["left_behind"]);
+    let calls = atlas.faults.requests("DELETE", "");
+    workspace.plan().succeeds().never_says("Warning");
+    assert_eq!(atlas.faults.requests("DELETE", "") - calls, 2, "the one that had not expired, and the run's own");
+    assert_settled(&workspace);
+}
