@@ -6,6 +6,9 @@ use crate::services::*;
 
 #[rustfmt::skip]
 pub const KINDS: &[&dyn AnyKind] = &[
+    &aws::AwsCredentials,
+    &aws::EksToken,
+    &aws::RdsToken,
     &exec::Exec,
     &atlas::AtlasApiKey,
     &atlas::AtlasDatabaseUser,

@@ -1,5 +1,6 @@
 //! Logins that several services share.
 
+pub mod aws;
 pub mod ci_oidc;
 pub mod exec;
 pub mod jwt;

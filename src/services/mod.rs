@@ -1,6 +1,7 @@
 //! One folder for each service: its client, and one file for each kind. None uses a sibling.
 
 pub mod atlas;
+pub mod aws;
 pub mod exec;
 pub mod kubernetes;
 pub mod vault;

@@ -1,6 +1,7 @@
 //! Tests through the real CLIs, in one binary so that they share their servers.
 
 mod atlas;
+mod aws;
 mod docs;
 mod exec;
 mod fakes;

@@ -5,7 +5,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::login::{AppRole, Cert, Jwt, Kubernetes, Method, Userpass};
+use super::login::{AppRole, AwsIam, Cert, Jwt, Kubernetes, Method, Userpass};
 use crate::host::{Env, Tls, files};
 use crate::schema::Address;
 use crate::{Error, Result, Secret};
@@ -17,7 +17,7 @@ use crate::{Error, Result, Secret};
 /// revoked at the end. Your own token is renewed when it would end a lease early, and is never
 /// revoked.
 #[derive(Deserialize, JsonSchema)]
-#[schemars(extend("at_most_one_of" = [["token", "approle", "jwt", "kubernetes", "userpass", "cert"]]))]
+#[schemars(extend("at_most_one_of" = [["token", "approle", "jwt", "kubernetes", "userpass", "cert", "aws_iam"]]))]
 #[schemars(extend("requires" = [["client_cert_file", "client_key_file"], ["client_key_file", "client_cert_file"]]))]
 pub struct Config {
     /// Address of the server. Defaults to `VAULT_ADDR`.
@@ -43,6 +43,7 @@ pub struct Config {
     kubernetes: Option<Kubernetes>,
     userpass: Option<Userpass>,
     cert: Option<Cert>,
+    aws_iam: Option<AwsIam>,
 }
 
 pub struct Settings {
@@ -72,7 +73,7 @@ impl Variables<'_> {
 }
 
 impl Config {
-    pub const LOGIN: &[&str] = &["token", "approle", "jwt", "kubernetes", "userpass", "cert"];
+    pub const LOGIN: &[&str] = &["token", "approle", "jwt", "kubernetes", "userpass", "cert", "aws_iam"];
 
     pub fn resolve(mut self, env: &Env) -> Result<Settings> {
         let address = match self.address.take() {
@@ -132,7 +133,8 @@ impl Config {
             .or(self.jwt.map(Method::Jwt))
             .or(self.kubernetes.map(Method::Kubernetes))
             .or(self.userpass.map(Method::Userpass))
-            .or(self.cert.map(Method::Cert));
+            .or(self.cert.map(Method::Cert))
+            .or(self.aws_iam.map(Box::new).map(Method::AwsIam));
         if let Some(method) = configured {
             return Ok(method);
         }

@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
+use base64::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::api::{Api, explain, segments};
 use super::token::{Auth, Token};
 use crate::host::{Env, files};
+use crate::identity::aws::{self, Aws, GLOBAL_REGION, ONE_CALL, Signer};
+use crate::identity::ci_oidc::Oidc;
 use crate::{Result, Secret};
 
 const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -20,6 +23,7 @@ pub enum Method {
     Kubernetes(Kubernetes),
     Userpass(Userpass),
     Cert(Cert),
+    AwsIam(Box<AwsIam>),
 }
 
 /// Log in with AppRole.
@@ -35,11 +39,13 @@ pub struct AppRole {
 
 /// Log in with a JWT or an OIDC token.
 #[derive(Deserialize, JsonSchema)]
+#[schemars(extend("exactly_one_of" = [["jwt", "oidc"]]))]
 pub struct Jwt {
     /// The role. Defaults to the auth method's default role.
     role: Option<String>,
     /// The token.
-    jwt: Secret,
+    jwt: Option<Secret>,
+    oidc: Option<Oidc>,
     /// Where the auth method is mounted. Defaults to `jwt`.
     mount: Option<String>,
 }
@@ -75,6 +81,45 @@ pub struct Cert {
     mount: Option<String>,
 }
 
+/// Log in with an AWS identity: that of the `aws` block in here, or else the one that the AWS CLI
+/// would use. The provider's own `aws` block does not apply.
+#[derive(Deserialize, JsonSchema)]
+pub struct AwsIam {
+    /// The role. Defaults to the name of the IAM role or user.
+    role: Option<String>,
+    /// The auth method's `iam_server_id_header_value`, if it has one.
+    header_value: Option<String>,
+    /// The auth method's `sts_region`, if it has one. By default the request is signed for the
+    /// global STS endpoint, where Vault sends it.
+    sts_region: Option<String>,
+    /// Where the auth method is mounted. Defaults to `aws`.
+    mount: Option<String>,
+    aws: Option<aws::Config>,
+}
+
+impl AwsIam {
+    /// A signed GetCallerIdentity, which Vault sends to STS to learn who we are.
+    async fn proof(&self, env: &Env) -> Result<Json> {
+        const BODY: &str = "Action=GetCallerIdentity&Version=2011-06-15";
+        let aws = Aws::new(self.aws.clone().unwrap_or_default(), env)?;
+        let region = self.sts_region.as_deref();
+        let url = aws.endpoints.public_sts(region).await?.url().to_string();
+        let mut headers = vec![("content-type", "application/x-www-form-urlencoded; charset=utf-8")];
+        headers.extend(self.header_value.as_deref().map(|value| ("x-vault-aws-iam-server-id", value)));
+        let keys = aws.keys(ONE_CALL).await?;
+        let headers =
+            Signer::new(&keys, "sts", region.unwrap_or(GLOBAL_REGION)).headers("POST", &url, &headers, BODY)?;
+        let headers = Secret::new(BASE64_STANDARD.encode(Json::from_iter(headers).to_string()));
+        Ok(json!({
+            "role": self.role,
+            "iam_http_request_method": "POST",
+            "iam_request_url": BASE64_STANDARD.encode(url),
+            "iam_request_body": BASE64_STANDARD.encode(BODY),
+            "iam_request_headers": headers.expose(),
+        }))
+    }
+}
+
 impl Method {
     pub async fn log_in(&self, api: &Api, env: &Env) -> Result<Token> {
         let (block, mount, user, body) = match self {
@@ -84,7 +129,11 @@ impl Method {
                 ("approle", &login.mount, None, body)
             }
             Self::Jwt(login) => {
-                ("jwt", &login.mount, None, json!({ "role": login.role, "jwt": login.jwt.expose().trim() }))
+                let jwt = match &login.jwt {
+                    Some(jwt) => jwt.clone(),
+                    None => login.oidc.clone().unwrap_or_default().token(env, None).await?,
+                };
+                ("jwt", &login.mount, None, json!({ "role": login.role, "jwt": jwt.expose().trim() }))
             }
             Self::Kubernetes(login) => {
                 let path =
@@ -99,8 +148,9 @@ impl Method {
                 json!({ "password": login.password.expose() }),
             ),
             Self::Cert(login) => ("cert", &login.mount, None, json!({ "name": login.role })),
+            Self::AwsIam(login) => ("aws_iam", &login.mount, None, login.proof(env).await?),
         };
-        let mount = mount.as_deref().unwrap_or(block).trim_matches('/');
+        let mount = mount.as_deref().unwrap_or(block.trim_end_matches("_iam")).trim_matches('/');
         let path = ["auth"]
             .into_iter()
             .chain(segments(mount.strip_prefix("auth/").unwrap_or(mount)))

@@ -1,6 +1,7 @@
 //! Stateful stand-ins for services that cannot run here. Each follows its vendor, not our client.
 
 pub mod atlas;
+pub mod aws;
 pub mod faults;
 pub mod github_actions;
 pub mod issuer;

@@ -1,0 +1,196 @@
+//! Choosing the one login that is configured, in the AWS CLI's order.
+
+use std::collections::HashSet;
+
+use jiff::SignedDuration;
+
+use super::Keys;
+use super::config::{Config, Role, WebIdentity};
+use super::profiles::Section;
+use super::settings::{Profile, Settings, value};
+use super::source::{Source, Sso};
+use crate::host::Env;
+use crate::schema::Duration;
+use crate::{Error, Result, Secret};
+
+/// A login, and the roles that are assumed with it in turn.
+pub struct Chain {
+    pub source: Source,
+    pub roles: Vec<Role>,
+}
+
+impl Chain {
+    pub fn choose(config: Config, settings: &Settings) -> Result<Self> {
+        let mut chain = match (config.access_key.zip(config.secret_key), config.assume_role_with_web_identity) {
+            (Some((access_key, secret_key)), _) => {
+                let token = config.token.as_ref().map(Secret::expose);
+                Source::Keys(Keys::new(&access_key, secret_key.expose(), token, None)).into()
+            }
+            (_, Some(login)) => Source::WebIdentity(login).into(),
+            // A profile that the block names hides the logins in the environment.
+            _ if config.profile.is_some() => Self::find(settings, &Env::default())?,
+            _ => Self::find(settings, &settings.env)?,
+        };
+        chain.roles.extend(config.assume_role);
+        Ok(chain)
+    }
+
+    fn find(settings: &Settings, logins: &Env) -> Result<Self> {
+        if let Some(keys) = keys_in_env(logins)? {
+            return Ok(keys.into());
+        }
+        let mut profile = settings.selected();
+        if !assumes_a_role(profile) {
+            let source = own_login(profile, settings, logins)?.or_else(|| container(&settings.env));
+            return Ok(source.unwrap_or(Source::Instance).into());
+        }
+        let (mut roles, mut visited) = (Vec::new(), HashSet::new());
+        let source = loop {
+            if !visited.insert(profile.name) {
+                return Err(profile.invalid("leads back to itself through `source_profile`"));
+            }
+            if profile.get("mfa_serial").is_some() {
+                break Source::Cli { profile: profile.name.into(), log_in: "aws sts get-caller-identity" };
+            }
+            roles.push(role(profile)?);
+            profile = match (profile.get("source_profile"), profile.get("credential_source")) {
+                (Some(name), None) => settings.existing_profile(name)?,
+                (None, Some(name)) => break credential_source(profile, name, &settings.env)?,
+                _ => {
+                    return Err(profile
+                        .invalid("has a `role_arn`, and so needs either `source_profile` or `credential_source`"));
+                }
+            };
+            // As a source, a profile's keys come before its role. So it can be its own source.
+            if profile.get("aws_access_key_id").is_some() || !assumes_a_role(profile) {
+                let source = own_login(profile, settings, &Env::default())?;
+                break source.ok_or_else(|| profile.invalid("is a `source_profile`, but has no login"))?;
+            }
+        };
+        roles.reverse();
+        Ok(Self { source, roles })
+    }
+}
+
+impl From<Source> for Chain {
+    fn from(source: Source) -> Self {
+        Self { source, roles: Vec::new() }
+    }
+}
+
+fn assumes_a_role(profile: Profile) -> bool {
+    profile.get("role_arn").is_some() && profile.get("web_identity_token_file").is_none()
+}
+
+fn role(profile: Profile) -> Result<Role> {
+    Ok(Role {
+        role_arn: profile.get("role_arn").unwrap_or_default().into(),
+        session_name: profile.get("role_session_name").map(Into::into),
+        external_id: profile.get("external_id").map(Into::into),
+        duration: duration(profile)?,
+        ..Role::default()
+    })
+}
+
+fn duration(profile: Profile) -> Result<Option<Duration>> {
+    let seconds = profile.get("duration_seconds").map(str::parse::<u32>).transpose();
+    let seconds = seconds.map_err(|_| profile.invalid("must set `duration_seconds` to a whole number"))?;
+    Ok(seconds.map(|seconds| Duration(SignedDuration::from_secs(seconds.into()))))
+}
+
+fn credential_source(profile: Profile, name: &str, env: &Env) -> Result<Source> {
+    let (source, missing) = match name.to_lowercase().as_str() {
+        "environment" => (keys_in_env(env)?, "takes its keys from the environment, which has none"),
+        "ecscontainer" => (container(env), "takes its keys from the container, which has no role"),
+        "ec2instancemetadata" => return Ok(Source::Instance),
+        _ => (None, "must set `credential_source` to Environment, EcsContainer or Ec2InstanceMetadata"),
+    };
+    source.ok_or_else(|| profile.invalid(missing))
+}
+
+/// What a profile has apart from a role to assume.
+fn own_login(profile: Profile, settings: &Settings, logins: &Env) -> Result<Option<Source>> {
+    if let Some(source) = web_identity(profile, logins)? {
+        return Ok(Some(source));
+    }
+    if profile.get("sso_account_id").or(profile.get("sso_role_name")).is_some() {
+        return sso(profile, settings).map(Some);
+    }
+    if let Some(source) = keys_in_file(profile, profile.in_credentials)? {
+        return Ok(Some(source));
+    }
+    if profile.get("login_session").is_some() {
+        return Ok(Some(Source::Cli { profile: profile.name.into(), log_in: "aws login" }));
+    }
+    if let Some(command) = profile.get("credential_process") {
+        return Ok(Some(Source::Process { profile: profile.name.into(), command: command.into() }));
+    }
+    keys_in_file(profile, profile.in_config)
+}
+
+fn keys_in_env(env: &Env) -> Result<Option<Source>> {
+    let (access_key, secret_key) = match (env.var("AWS_ACCESS_KEY_ID"), env.var("AWS_SECRET_ACCESS_KEY")) {
+        (Some(access_key), Some(secret_key)) => (access_key, secret_key),
+        (None, None) => return Ok(None),
+        _ => {
+            return Err(Error::new("Half of an AWS key")
+                .remedy("Set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither."));
+        }
+    };
+    let token = env.var("AWS_SESSION_TOKEN").or(env.var("AWS_SECURITY_TOKEN"));
+    let expires_at = env.var("AWS_CREDENTIAL_EXPIRATION").map(str::parse).transpose().map_err(|_| {
+        Error::new("Invalid environment variable")
+            .remedy("Set AWS_CREDENTIAL_EXPIRATION to a time such as 2030-01-31T12:00:00Z, or unset it.")
+    })?;
+    Ok(Some(Source::Keys(Keys::new(access_key, secret_key, token, expires_at))))
+}
+
+fn keys_in_file(profile: Profile, section: Option<&Section>) -> Result<Option<Source>> {
+    let token = value(section, "aws_session_token").or(value(section, "aws_security_token"));
+    match (value(section, "aws_access_key_id"), value(section, "aws_secret_access_key")) {
+        (Some(access_key), Some(secret_key)) => Ok(Some(Source::Keys(Keys::new(access_key, secret_key, token, None)))),
+        (None, None) => Ok(None),
+        _ => Err(profile.invalid("needs both `aws_access_key_id` and `aws_secret_access_key`, in the same file")),
+    }
+}
+
+fn web_identity(profile: Profile, env: &Env) -> Result<Option<Source>> {
+    let setting = |variable, name| env.var(variable).or(profile.get(name)).map(String::from);
+    let Some(token_file) = setting("AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file") else { return Ok(None) };
+    let role_arn = setting("AWS_ROLE_ARN", "role_arn").ok_or_else(|| {
+        Error::new("An AWS web identity token has no role").remedy("Set AWS_ROLE_ARN, or the profile's `role_arn`.")
+    })?;
+    Ok(Some(Source::WebIdentity(WebIdentity {
+        role_arn,
+        session_name: setting("AWS_ROLE_SESSION_NAME", "role_session_name"),
+        duration: duration(profile)?,
+        web_identity_token_file: Some(token_file),
+        ..WebIdentity::default()
+    })))
+}
+
+fn sso(profile: Profile, settings: &Settings) -> Result<Source> {
+    let session = profile.get("sso_session");
+    let section = session.map(|name| {
+        let missing = || profile.invalid(&format!("needs an [sso-session {name}] section"));
+        settings.section("sso-session", name).ok_or_else(missing)
+    });
+    let section = section.transpose()?;
+    let setting = |name| {
+        let found = value(section, name).or(profile.get(name)).map(String::from);
+        found.ok_or_else(|| profile.invalid(&format!("logs in with SSO, and so needs `{name}`")))
+    };
+    Ok(Source::Sso(Sso {
+        profile: profile.name.into(),
+        session: session.map(Into::into),
+        start_url: setting("sso_start_url")?,
+        region: super::endpoint::region(&setting("sso_region")?)?,
+        account_id: setting("sso_account_id")?,
+        role_name: setting("sso_role_name")?,
+    }))
+}
+
+fn container(env: &Env) -> Option<Source> {
+    env.first(&["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"])
+        .map(|_| Source::Container)
+}

@@ -1,0 +1,129 @@
+//! The `aws` block.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::Secret;
+use crate::identity::ci_oidc::Oidc;
+use crate::schema::{Address, Duration};
+
+/// Which AWS identity to use. The arguments have the names that they have in the `aws` provider.
+///
+/// With no login here, it is found as the AWS CLI finds it, and the first that is configured is
+/// the only one tried:
+///
+/// 1. `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_SESSION_TOKEN`
+/// 2. the profile's `role_arn`, with `source_profile` or `credential_source`
+/// 3. web identity: `AWS_WEB_IDENTITY_TOKEN_FILE` and `AWS_ROLE_ARN`, or the same in the profile
+/// 4. the profile's SSO login, keys in `~/.aws/credentials`, `login_session`, `credential_process`,
+///    or keys in `~/.aws/config`
+/// 5. the container's role, on ECS or with EKS Pod Identity
+/// 6. the instance's role, through IMDSv2, unless `AWS_EC2_METADATA_DISABLED` is set
+///
+/// Sessions are renewed for as long as the run needs them, and are never written to disk. An SSO
+/// token is refreshed in `~/.aws/sso/cache`, as the CLI does it.
+///
+/// Only profiles with `login_session` or `mfa_serial` need the AWS CLI, which holds their sessions.
+/// A provider cannot ask for an MFA code, so run any `aws` command with that profile first.
+///
+/// A resource's `assume_role` blocks replace the provider's and keep its login. A resource with its
+/// own login inherits no role, and one with its own `endpoints` inherits no login.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[schemars(extend("at_most_one_of" = [["access_key", "assume_role_with_web_identity"]]))]
+#[schemars(extend("requires" = [["access_key", "secret_key"], ["secret_key", "access_key"], ["token", "access_key"]]))]
+pub struct Config {
+    /// The region, which also decides the partition. Defaults to `AWS_REGION`,
+    /// `AWS_DEFAULT_REGION`, the profile's, or that of the instance whose role is the login.
+    pub(super) region: Option<String>,
+    /// The profile. One that is named here wins over keys in the environment, and one in
+    /// `AWS_PROFILE` does not.
+    pub(super) profile: Option<String>,
+    /// An access key id to log in with.
+    pub(super) access_key: Option<String>,
+    /// Its secret key.
+    pub(super) secret_key: Option<Secret>,
+    /// Its session token, if it is temporary.
+    pub(super) token: Option<Secret>,
+    /// Paths of shared config files; later ones win. Defaults to `AWS_CONFIG_FILE` or
+    /// `~/.aws/config`.
+    pub(super) shared_config_files: Option<Vec<String>>,
+    /// Paths of shared credentials files; later ones win. Defaults to
+    /// `AWS_SHARED_CREDENTIALS_FILE` or `~/.aws/credentials`.
+    pub(super) shared_credentials_files: Option<Vec<String>>,
+    /// Path of the CA certificates to trust in place of the system's. Defaults to `AWS_CA_BUNDLE`
+    /// or the profile's `ca_bundle`.
+    pub(super) custom_ca_bundle: Option<String>,
+    /// Use FIPS endpoints. Defaults to `AWS_USE_FIPS_ENDPOINT` or the profile's setting.
+    pub(super) use_fips_endpoint: Option<bool>,
+    /// Use endpoints that also have IPv6. Defaults to `AWS_USE_DUALSTACK_ENDPOINT` or the profile's
+    /// setting.
+    pub(super) use_dualstack_endpoint: Option<bool>,
+    pub(super) endpoints: Option<Overrides>,
+    pub(super) assume_role_with_web_identity: Option<WebIdentity>,
+    /// A role to assume with the login. Repeat the block for a chain, in order.
+    #[serde(default)]
+    pub(super) assume_role: Vec<Role>,
+}
+
+impl Config {
+    pub const LOGIN: &[&str] = &["profile", "access_key", "secret_key", "token", "assume_role_with_web_identity"];
+}
+
+/// Other addresses for the provider's own calls. Each defaults to `AWS_ENDPOINT_URL_<SERVICE>`,
+/// `AWS_ENDPOINT_URL`, or the profile's `services` or `endpoint_url`. For SSO, only the variables
+/// apply.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Overrides {
+    /// Address of STS.
+    pub sts: Option<Address>,
+    /// Address of EKS.
+    pub eks: Option<Address>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub struct Role {
+    /// The role's ARN.
+    pub role_arn: String,
+    /// The name that CloudTrail shows. Defaults to `terraform-provider-lease`.
+    pub session_name: Option<String>,
+    /// The external id that the role's trust policy asks for.
+    pub external_id: Option<String>,
+    /// The life of each session, from `"15m"` to the role's maximum, and at most `"1h"` for a role
+    /// that another role assumes. Defaults to an hour.
+    pub duration: Option<Duration>,
+    /// A policy, in JSON, that narrows what the session may do.
+    pub policy: Option<String>,
+    /// Managed policies that narrow what the session may do.
+    pub policy_arns: Option<Vec<String>>,
+    /// Who is behind the session. It needs `sts:SetSourceIdentity`.
+    pub source_identity: Option<String>,
+    /// Session tags. They need `sts:TagSession`.
+    pub tags: Option<BTreeMap<String, String>>,
+    /// The tags that pass on to later roles in the chain.
+    pub transitive_tag_keys: Option<Vec<String>>,
+}
+
+/// Log in with an OIDC token, such as a CI job's. An `oidc` block's audience defaults to
+/// `sts.amazonaws.com`.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[schemars(extend("exactly_one_of" = [["web_identity_token", "web_identity_token_file", "oidc"]]))]
+pub struct WebIdentity {
+    /// The role's ARN.
+    pub role_arn: String,
+    /// The name that CloudTrail shows. Defaults to `terraform-provider-lease`.
+    pub session_name: Option<String>,
+    /// The life of each session, from `"15m"` to the role's maximum. Defaults to an hour. If the
+    /// token expires and no new one can be had, make it cover the whole run.
+    pub duration: Option<Duration>,
+    /// A policy, in JSON, that narrows what the session may do.
+    pub policy: Option<String>,
+    /// Managed policies that narrow what the session may do.
+    pub policy_arns: Option<Vec<String>>,
+    /// The token.
+    pub web_identity_token: Option<Secret>,
+    /// Path of a file with the token. It is read again for each session.
+    pub web_identity_token_file: Option<String>,
+    pub oidc: Option<Oidc>,
+}

@@ -1,0 +1,110 @@
+//! Where AWS's services are, in each partition.
+
+use aws_sdk_sts::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
+
+use super::Config;
+use super::settings::Settings;
+use crate::schema::Address;
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub struct Endpoints {
+    pub fips: bool,
+    pub dual_stack: bool,
+    sts: Option<Address>,
+    eks: Option<Address>,
+}
+
+/// Checks a region's name, which becomes part of a host name.
+pub(super) fn region(name: &str) -> Result<String> {
+    let region = name.trim().to_lowercase();
+    if region.is_empty() || !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(Error::new("Invalid AWS region")
+            .quote(format!("{name:?} is not a region's code."))
+            .remedy("Give one such as eu-west-1."));
+    }
+    Ok(region)
+}
+
+impl Endpoints {
+    pub(super) fn new(config: &Config, settings: &Settings) -> Result<Self> {
+        let given = config.endpoints.as_ref();
+        let address =
+            |given: Option<Address>, service| given.map_or_else(|| settings.endpoint(service), |a| Ok(Some(a)));
+        let flag = |given: Option<bool>, name| given.map_or_else(|| settings.flag(name), Ok);
+        Ok(Self {
+            fips: flag(config.use_fips_endpoint, "use_fips_endpoint")?,
+            dual_stack: flag(config.use_dualstack_endpoint, "use_dualstack_endpoint")?,
+            sts: address(given.and_then(|given| given.sts.clone()), "sts")?,
+            eks: address(given.and_then(|given| given.eks.clone()), "eks")?,
+        })
+    }
+
+    pub(super) async fn sts(&self, region: &str) -> Result<Address> {
+        match &self.sts {
+            Some(address) => Ok(address.clone()),
+            None => self.public_sts(Some(region)).await,
+        }
+    }
+
+    /// The address for a request that someone else sends, to whom our overrides mean nothing.
+    /// With no region, it is the global one.
+    pub async fn public_sts(&self, region: Option<&str>) -> Result<Address> {
+        match region {
+            Some(region) => resolve_sts(&self::region(region)?, self.fips, self.dual_stack).await,
+            None => resolve_sts("aws-global", false, false).await,
+        }
+    }
+
+    /// STS's address gives the partition's domain, which saves us the EKS crate and its table.
+    pub async fn eks(&self, region: &str) -> Result<Address> {
+        if let Some(address) = &self.eks {
+            return Ok(address.clone());
+        }
+        let sts = resolve_sts(region, false, self.dual_stack).await?.to_string();
+        let name = match (self.fips, self.dual_stack) {
+            (false, _) => "eks",
+            // GovCloud's ordinary endpoints are the FIPS ones.
+            (true, false) if region.starts_with("us-gov-") => "eks",
+            (true, false) if sts.ends_with(".amazonaws.com") => "fips.eks",
+            (true, _) => "eks-fips",
+        };
+        Address::from_source("The address of EKS", &sts.replacen("sts", name, 1))
+    }
+}
+
+async fn resolve_sts(region: &str, fips: bool, dual_stack: bool) -> Result<Address> {
+    let params = Params::builder().region(region).use_fips(fips).use_dual_stack(dual_stack).build();
+    let params = params.map_err(|error| Error::new("Invalid AWS region").caused_by(&error))?;
+    let endpoint = ResolveEndpoint::resolve_endpoint(&DefaultResolver::new(), &params).await;
+    let endpoint = endpoint.map_err(|error| Error::new(format!("No such AWS endpoint in {region}")).quote(error))?;
+    Address::from_source("The address of STS", endpoint.url())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn follows_each_partitions_rules() {
+        for (region, fips, dual_stack, sts, eks) in [
+            ("eu-west-1", false, false, "sts.eu-west-1.amazonaws.com", "eks.eu-west-1.amazonaws.com"),
+            ("us-east-2", true, false, "sts-fips.us-east-2.amazonaws.com", "fips.eks.us-east-2.amazonaws.com"),
+            ("us-east-2", false, true, "sts.us-east-2.api.aws", "eks.us-east-2.api.aws"),
+            ("us-east-2", true, true, "sts-fips.us-east-2.api.aws", "eks-fips.us-east-2.api.aws"),
+            ("us-gov-west-1", true, false, "sts.us-gov-west-1.amazonaws.com", "eks.us-gov-west-1.amazonaws.com"),
+            ("cn-north-1", false, false, "sts.cn-north-1.amazonaws.com.cn", "eks.cn-north-1.amazonaws.com.cn"),
+            ("us-iso-east-1", true, false, "sts-fips.us-iso-east-1.c2s.ic.gov", "eks-fips.us-iso-east-1.c2s.ic.gov"),
+            ("eusc-de-east-1", false, false, "sts.eusc-de-east-1.amazonaws.eu", "eks.eusc-de-east-1.amazonaws.eu"),
+        ] {
+            let endpoints = Endpoints { fips, dual_stack, ..Endpoints::default() };
+            assert_eq!(endpoints.sts(region).await.unwrap().to_string(), format!("https://{sts}"));
+            assert_eq!(endpoints.eks(region).await.unwrap().to_string(), format!("https://{eks}"));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_region_cannot_name_another_host() {
+        assert!(Endpoints::default().public_sts(Some("example.test/")).await.is_err());
+    }
+}

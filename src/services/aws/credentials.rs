@@ -1,0 +1,73 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::identity::aws::Aws;
+use crate::lease::{Channel, Closing, Issued, Kind, Life, Renewal, Terms};
+use crate::{Result, Revealed, Secret};
+
+/// The credentials of the `aws` block's identity, usually a role from `assume_role`, for the `aws`
+/// provider, the AWS CLI or any SDK.
+///
+/// A session ends after its `duration`, and after an hour at the most if another role assumed it.
+/// Give the consumer `config_file` and the profile `lease`, and it gets new sessions for the whole
+/// run. Without that profile's name, keys in the environment or in `~/.aws/credentials` would win.
+///
+/// With no role, the results are the login's own keys. `expires_at` is then null unless their
+/// source says when they expire.
+#[derive(JsonSchema)]
+pub struct AwsCredentials;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The access key id of the first session. It is not renewed.
+    access_key: String,
+    /// Its secret key.
+    secret_key: Revealed,
+    /// Its session token. Null for a user's permanent keys.
+    session_token: Option<Revealed>,
+}
+
+#[async_trait]
+impl Kind for AwsCredentials {
+    const NAME: &str = "aws_credentials";
+    const RENEWAL: Renewal = Renewal::Reissue;
+    const CLOSING: Closing = Closing::Expires(
+        "STS cannot revoke a session, so the last one works until it expires. A `duration` of `\"15m\"` keeps that short.",
+    );
+    const DELIVERY: &[Channel] = &[Channel::AwsConfig];
+
+    type Service = Aws;
+    type Args = Args;
+    type Output = Output;
+    type Handle = ();
+
+    async fn issue(aws: &Aws, _: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
+        // A consumer of the plain keys needs a session's whole life.
+        let keys = aws.keys(Duration::MAX).await?;
+        let mut printed =
+            json!({ "Version": 1, "AccessKeyId": keys.access_key, "SecretAccessKey": keys.secret_key.expose() });
+        if let Some(token) = &keys.session_token {
+            printed["SessionToken"] = token.expose().into();
+        }
+        let output = Output {
+            access_key: keys.access_key,
+            secret_key: keys.secret_key.reveal(),
+            session_token: keys.session_token.as_ref().map(Secret::reveal),
+        };
+        let bearer = Some(Secret::new(printed.to_string()));
+        Ok(Issued { output, handle: (), life: Life::until(keys.expires_at), bearer })
+    }
+
+    fn aws_settings(aws: &Aws) -> Vec<(&'static str, String)> {
+        let flags = [("use_fips_endpoint", aws.endpoints.fips), ("use_dualstack_endpoint", aws.endpoints.dual_stack)];
+        let flags = flags.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (name, "true".into()));
+        aws.known_region().map(|region| ("region", region.into())).into_iter().chain(flags).collect()
+    }
+}

@@ -1,0 +1,101 @@
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::identity::aws::{Aws, SIGNATURE_LIFE, Signer};
+use crate::lease::{Channel, Closing, Issued, Kind, Life, Renewal, Terms};
+use crate::{Error, Result, Revealed, Secret};
+
+/// A password for IAM authentication to RDS, Aurora or RDS Proxy, like that of
+/// `aws rds generate-db-auth-token`.
+///
+/// It opens connections for 15 minutes, or until the session that signed it ends. Connections that
+/// are open stay open. A client that connects later than that must read `token_file`.
+///
+/// The token is signed here, so a mistake shows only when the database refuses it. The identity
+/// needs `rds-db:connect` for the database user, and the connection must use TLS.
+#[derive(JsonSchema)]
+pub struct RdsToken;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    /// The endpoint as RDS names it, also when you connect through an alias or a tunnel. The region
+    /// is taken from it, or from the `aws` block if it has none.
+    hostname: String,
+    /// The endpoint's port, such as 5432 or 3306.
+    #[schemars(range(min = 1))]
+    port: u16,
+    /// The database user.
+    username: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The first token, to use as the password. It is not renewed.
+    token: Revealed,
+}
+
+#[async_trait]
+impl Kind for RdsToken {
+    const NAME: &str = "rds_token";
+    const RENEWAL: Renewal = Renewal::Reissue;
+    const CLOSING: Closing =
+        Closing::Expires("An RDS token cannot be revoked. The last one works for up to 15 minutes after the run.");
+    const DELIVERY: &[Channel] = &[Channel::TokenFile];
+
+    type Service = Aws;
+    type Args = Args;
+    type Output = Output;
+    type Handle = ();
+
+    fn check(args: &Args) -> Result<()> {
+        if !args.hostname.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-')) {
+            return Err(Error::new("Invalid host name")
+                .remedy("Give the name alone, with no scheme or port: an `aws_db_instance`'s `address`, not its `endpoint`.")
+                .at("hostname"));
+        }
+        Ok(())
+    }
+
+    async fn issue(aws: &Aws, args: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
+        let (keys, hostname) = (aws.keys(SIGNATURE_LIFE).await?, args.hostname.to_lowercase());
+        let region = match region_in(&hostname) {
+            Some(region) => region,
+            None => aws.required_region().await?,
+        };
+        let signer = Signer::new(&keys, "rds-db", region);
+        let query = [("Action", "connect"), ("DBUser", &args.username)];
+        let url = signer.presign(&format!("https://{hostname}:{}", args.port), &query, &[], SIGNATURE_LIFE)?;
+        let token = Secret::new(url.expose().trim_start_matches("https://"));
+        let output = Output { token: token.reveal() };
+        Ok(Issued { output, handle: (), life: Life::until(signer.end()), bearer: Some(token) })
+    }
+}
+
+/// A token for any other region than the database's is refused.
+fn region_in(hostname: &str) -> Option<&str> {
+    let (name, _) = hostname.rsplit_once(".amazonaws.")?;
+    let mut labels = name.rsplit('.');
+    match (labels.next()?, labels.next()?) {
+        // Beijing's endpoints have the two the other way round.
+        ("rds", region) | (region, "rds") => Some(region),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_region_only_in_an_rds_endpoint() {
+        for (hostname, region) in [
+            ("db.c9akciq32.eu-west-1.rds.amazonaws.com", Some("eu-west-1")),
+            ("rds.proxy-c9akciq32.us-gov-west-1.rds.amazonaws.com", Some("us-gov-west-1")),
+            ("db.c9akciq32.rds.cn-north-1.amazonaws.com.cn", Some("cn-north-1")),
+            ("db.prod.rds.example.com", None),
+        ] {
+            assert_eq!(region_in(hostname), region, "{hostname}");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Partitions, overridden addresses and private CAs.
+
+use std::sync::Arc;
+
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::PrivateKeyDer;
+
+use super::{assume_role, eks_token, eks_token_as, set, signer, tokens, workspace, write_shared};
+use crate::fakes::aws::{Aws, presigned_url};
+use crate::support::{Cli, block_on};
+
+#[test]
+fn a_token_names_its_partitions_public_endpoint() {
+    let aws = Aws::start();
+    let workspace = workspace(Cli::Terraform, &aws, &[]);
+    set(workspace.unset("AWS_REGION"), aws.user("ci").env());
+    write_shared(
+        &workspace,
+        "config",
+        format!("[profile fips]\nregion = us-west-2\nuse_fips_endpoint = True\n{}", aws.user("ci").ini()),
+    );
+    let cases = [
+        ("global", "", "sts.amazonaws.com"),
+        ("china", r#"region = "cn-north-1""#, "sts.cn-north-1.amazonaws.com.cn"),
+        ("fips", r#"profile = "fips""#, "sts-fips.us-west-2.amazonaws.com"),
+        ("gov", "region = \"us-gov-west-1\"\nuse_fips_endpoint = true", "sts.us-gov-west-1.amazonaws.com"),
+    ];
+    workspace.config(cases.map(|(name, block, _)| eks_token_as(name, block)).concat());
+    let tokens = tokens(&workspace, &cases.map(|(name, ..)| name));
+    for (name, _, host) in cases {
+        assert_eq!(presigned_url(&tokens[name]).unwrap().split('/').nth(2), Some(host));
+        assert_eq!(signer(&aws, &tokens[name]), "ci");
+    }
+}
+
+#[test]
+fn the_most_specific_address_wins() {
+    let aws = Aws::start();
+    let workspace = workspace(Cli::Terraform, &aws, &[]);
+    set(workspace.unset("AWS_ENDPOINT_URL"), aws.user("ci").env());
+    let role = assume_role(&aws.role("deploy", "user/ci", None), "");
+    // Each in turn is right, while those before it are wrong.
+    let (right, wrong) = (aws.address.as_str(), "http://127.0.0.1:1");
+    let profile = |general, sts| {
+        format!("[default]\nendpoint_url = {general}\nservices = s\n[services s]\nsts =\n  endpoint_url = {sts}")
+    };
+
+    write_shared(&workspace, "config", profile(right, ""));
+    workspace.config(eks_token_as("it", &role)).plan().succeeds();
+    write_shared(&workspace, "config", profile(wrong, right));
+    workspace.plan().succeeds();
+    write_shared(&workspace, "config", profile(wrong, wrong));
+    workspace.env("AWS_ENDPOINT_URL", right).plan().succeeds();
+    workspace.env("AWS_ENDPOINT_URL", wrong).env("AWS_ENDPOINT_URL_STS", right).plan().succeeds();
+    workspace.env("AWS_ENDPOINT_URL_STS", wrong).plan().fails().says("Could not reach AWS at http://127.0.0.1:1");
+    let block = format!("{role}use_fips_endpoint = true\nendpoints {{ sts = {right:?} }}");
+    workspace.config(eks_token_as("it", &block)).plan().succeeds();
+}
+
+#[test]
+fn a_private_ca_is_trusted_through_the_bundle() {
+    let aws = Aws::start();
+    let (address, ca) = serve_tls(aws.router());
+    aws.cluster(super::CLUSTER, Some(("https://127.0.0.1:1", &ca)));
+    let workspace = workspace(Cli::Terraform, &aws, &[]);
+    set(workspace.env("AWS_ENDPOINT_URL", address), aws.user("ci").env());
+    let role = assume_role(&aws.role("deploy", "user/ci", None), "");
+    workspace.config(eks_token("it", &format!("kubeconfig {{}}\naws {{\n{role}}}")));
+
+    workspace.plan().fails().says("Give the CA certificate if it is private");
+    workspace.env("AWS_CA_BUNDLE", workspace.write("bundle.pem", ca)).plan().succeeds();
+    assert_eq!(aws.account().requests, 2);
+}
+
+/// Returns the address, and the certificate to trust.
+fn serve_tls(router: axum::Router) -> (String, String) {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    let address = block_on(async {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let Ok(stream) = acceptor.accept(stream).await else { continue };
+                let service = TowerToHyperService::new(router.clone());
+                tokio::spawn(
+                    hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service),
+                );
+            }
+        });
+        address
+    });
+    (format!("https://{address}"), identity.cert.pem())
+}

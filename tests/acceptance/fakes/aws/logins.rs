@@ -1,0 +1,62 @@
+//! Where logins come from: IAM Identity Center, a container's agent and the instance metadata
+//! service. The last two hand out the roles `container` and `instance`.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use super::signature::Request;
+use super::{Account, Refusal};
+
+pub const SSO_TOKEN: &str = "sso-access-token";
+pub const SSO_REFRESH_TOKEN: &str = "sso-refresh-token";
+pub const CONTAINER_TOKEN: &str = "container-agent-token";
+pub const INSTANCE_REGION: &str = "ap-south-1";
+const METADATA_TOKEN: &str = "metadata-session-token";
+
+pub fn answer(account: &mut Account, request: &Request) -> Result<Response, Refusal> {
+    let require = |header: &str, value: &str| match request.headers.get(header) {
+        Some(given) if given == value => Ok(()),
+        _ => Err(Refusal::new(401, "UnauthorizedException", "Session token not found or invalid")),
+    };
+    if request.path.starts_with("/latest/meta-data/") {
+        require("x-aws-ec2-metadata-token", METADATA_TOKEN)?;
+    }
+    Ok(match (request.method.as_str(), request.path.trim_end_matches('/')) {
+        ("GET", "/federation/credentials") => {
+            require("x-amz-sso_bearer_token", SSO_TOKEN)?;
+            let key = account.start_session(&request.parameters()["role_name"], "someone", 3600);
+            Json(json!({ "roleCredentials": {
+                "accessKeyId": key.access_key, "secretAccessKey": key.secret_key,
+                "sessionToken": key.session_token, "expiration": key.expires.unwrap().as_millisecond(),
+            } }))
+            .into_response()
+        }
+        ("POST", "/token") if request.body.contains(SSO_REFRESH_TOKEN) => {
+            Json(json!({ "accessToken": SSO_TOKEN, "tokenType": "Bearer", "expiresIn": 3600 })).into_response()
+        }
+        ("POST", "/token") => return Err(Refusal::new(400, "InvalidGrantException", "Invalid refresh token")),
+        ("GET", "/container") => {
+            require("authorization", CONTAINER_TOKEN)?;
+            role_credentials(account, "container")
+        }
+        ("PUT", "/latest/api/token") => {
+            const TTL: &str = "x-aws-ec2-metadata-token-ttl-seconds";
+            let ttl = request.headers.get(TTL).ok_or_else(|| Refusal::new(400, "BadRequest", "No TTL"))?;
+            ([(TTL, ttl.clone())], METADATA_TOKEN).into_response()
+        }
+        ("GET", "/latest/meta-data/placement/region") => INSTANCE_REGION.into_response(),
+        ("GET", "/latest/meta-data/iam/security-credentials") => "instance".into_response(),
+        ("GET", "/latest/meta-data/iam/security-credentials/instance") => role_credentials(account, "instance"),
+        _ => return Err(Refusal::new(404, "UnknownOperationException", "Not found")),
+    })
+}
+
+fn role_credentials(account: &mut Account, role: &str) -> Response {
+    let key = account.start_session(role, "machine", 6 * 3600);
+    Json(json!({
+        "Code": "Success", "AccessKeyId": key.access_key, "SecretAccessKey": key.secret_key,
+        "Token": key.session_token, "Expiration": key.expires,
+    }))
+    .into_response()
+}
