@@ -9,6 +9,7 @@ on_both_clis!(
     an_organization_key_gets_its_roles_description_and_access_list,
     a_login_that_could_not_delete_a_key_creates_none,
     a_key_that_is_already_gone_closes_quietly,
+    a_plan_gets_weaker_roles_and_a_weaker_login_than_its_apply,
     a_key_outlives_the_lease_that_logs_in_with_it,
 );
 
@@ -60,6 +61,24 @@ fn a_key_that_is_already_gone_closes_quietly(cli: Cli) {
     atlas.org().keys.retain(|key| key.id != id);
     consumer.finish().succeeds().never_says("Warning");
     assert_eq!(atlas.faults.requests("DELETE", &id), 1);
+}
+
+fn a_plan_gets_weaker_roles_and_a_weaker_login_than_its_apply(cli: Cli) {
+    let (for_plan, for_apply) = (Atlas::start(), Atlas::start());
+    let provider = format!(
+        r#"provider "lease" {{
+          atlas {{ base_url = terraform.applying ? {:?} : {:?} }}
+        }}"#,
+        for_apply.address, for_plan.address
+    );
+    let roles = r#"terraform.applying ? "GROUP_OWNER" : "GROUP_READ_ONLY""#;
+    let workspace =
+        for_plan.workspace(cli, key("revoke_on_close = false").replace(r#""GROUP_READ_ONLY""#, roles) + &provider);
+    workspace.write("consumer.tf", r#"resource "terraform_data" "change" {}"#);
+    workspace.run(&["plan", "-out=saved"]).succeeds();
+    use_key(&workspace, &for_apply.owner).run(&["apply", "saved"]).succeeds();
+    let role = |atlas: &Atlas| atlas.key(&atlas.alive()[0]).roles.remove(0);
+    assert_eq!([role(&for_plan), role(&for_apply)], ["GROUP_READ_ONLY", "GROUP_OWNER"]);
 }
 
 fn a_key_outlives_the_lease_that_logs_in_with_it(cli: Cli) {

@@ -48,7 +48,7 @@ fn opening_waits_for_every_running_cluster(cli: Cli) {
         .org()
         .clusters
         .extend([Cluster { is_flex: true, ..busy("flex") }, Cluster { is_paused: true, ..busy("paused") }]);
-    let workspace = atlas.workspace(cli, user(r#"ttl = "6s""#));
+    let workspace = atlas.workspace(cli, user(r#"ttl = "9s""#));
     let mut run = workspace.spawn(&["plan"]);
     run.until("the user was created", |_| !atlas.alive().is_empty());
     let first = atlas.org().users[0].delete_after_date.unwrap();
