@@ -32,7 +32,8 @@ impl Cli {
 
 /// The provider under test, installed once.
 static MIRROR: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mirror = Path::new(env!("CARGO_TARGET_TMPDIR")).join("mirror");
+    let mirror =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(if cfg!(debug_assertions) { "mirror" } else { "release-mirror" });
     Running::start(Command::new(PROVIDER).args(["install", "--mirror"]).arg(&mirror)).wait().succeeds();
     mirror
 });
@@ -52,17 +53,25 @@ impl Workspace {
 
     /// With other providers too, such as `kubernetes`.
     pub fn with_providers(cli: Cli, providers: &[&str]) -> Self {
+        Self::only(cli, providers.iter().copied().chain(["lease"]))
+    }
+
+    /// With no provider but these.
+    pub fn only<'a>(cli: Cli, providers: impl IntoIterator<Item = &'a str>) -> Self {
         let root = tempfile::Builder::new().prefix("lease-").tempdir().unwrap();
         let workspace = Self { cli, root, env: Mutex::default(), is_initialized: false.into() };
         for (name, folder) in [("HOME", "home"), ("TMPDIR", "tmp"), ("PWD", "work")] {
             fs::create_dir(workspace.root().join(folder)).unwrap();
             workspace.env(name, workspace.root().join(folder));
         }
-        let mut required = json!({ "lease": { "source": "terraform.local/local/lease" } });
-        let mut mirrors = vec![MIRROR.clone()];
+        let (mut required, mut mirrors) = (json!({}), vec![MIRROR.clone()]);
         for name in providers {
-            required[name] = json!({ "source": format!("registry.terraform.io/hashicorp/{name}") });
-            mirrors.push(tool(&format!("provider-{name}")).join("plugins"));
+            if name == "lease" {
+                required[name] = json!({ "source": "terraform.local/local/lease" });
+            } else {
+                required[name] = json!({ "source": format!("registry.terraform.io/hashicorp/{name}") });
+                mirrors.push(tool(&format!("provider-{name}")).join("plugins"));
+            }
         }
         workspace.write("providers.tf.json", json!({ "terraform": { "required_providers": required } }).to_string());
         // With only mirrors named, the CLIs ask no registry.
