@@ -13,6 +13,7 @@ pub const KINDS: &[&dyn AnyKind] = &[
     &atlas::AtlasApiKey,
     &atlas::AtlasDatabaseUser,
     &kubernetes::KubernetesToken,
+    &github::GithubToken,
     &vault::VaultSecret,
     &vault::VaultToken,
 ];

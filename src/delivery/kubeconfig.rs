@@ -41,7 +41,7 @@ pub struct Output {
     kubeconfig_path: Option<String>,
 }
 
-pub async fn start(outlet: &Outlet, config: &Value, issuer: &dyn Issuer) -> Result<Output> {
+pub async fn start(outlet: &Outlet<'_>, config: &Value, issuer: &dyn Issuer) -> Result<Output> {
     let (exec_command, exec_args) = outlet.helper("exec-credential")?;
     let Some(args) = decode::<Args>(config)?.kubeconfig else {
         return Ok(Output { exec_command, exec_args, kubeconfig_path: None });

@@ -3,6 +3,7 @@
 mod aws_config;
 pub mod helper;
 mod kubeconfig;
+mod proxy;
 mod socket;
 mod token_file;
 
@@ -33,20 +34,21 @@ impl Delivery {
                 block.with_arguments(Block::of::<token_file::Args>()).with_results(Block::of::<token_file::Output>())
             }
             Channel::AwsConfig => block.with_results(Block::of::<aws_config::Output>()),
-            Channel::Proxy => block,
+            Channel::Proxy => {
+                block.with_arguments(Block::of::<proxy::Args>()).with_results(Block::of::<proxy::Output>())
+            }
         })
     }
 
     /// Starts the channels that the configuration asks for, until the lease ends.
     pub async fn start(&self, channels: &[Channel], config: &Value, open: &Open) -> Result<Value> {
-        let mut results = Value::Null;
+        let (outlet, mut results) = (Outlet { delivery: self, lease: &open.lease }, Value::Null);
         for channel in channels {
-            let outlet = Outlet { socket: self.socket()?, lease: open.lease.clone() };
             let output = match channel {
                 Channel::Kubernetes => json!(kubeconfig::start(&outlet, config, &*open.issuer).await?),
                 Channel::TokenFile => json!(token_file::start(&outlet, config).await?),
                 Channel::AwsConfig => json!(aws_config::start(&outlet, &*open.issuer)?),
-                Channel::Proxy => json!({}),
+                Channel::Proxy => json!(proxy::start(open, config).await?),
             };
             results = results.merged(output.into());
         }
@@ -68,23 +70,24 @@ impl Delivery {
 }
 
 /// One lease's share of the private folder and its socket.
-struct Outlet {
-    socket: Arc<Socket>,
-    lease: Arc<Lease>,
+struct Outlet<'a> {
+    delivery: &'a Delivery,
+    lease: &'a Arc<Lease>,
 }
 
-impl Outlet {
+impl Outlet<'_> {
     /// The program and arguments that print the lease's current credential.
     fn helper(&self, command: &str) -> Result<(String, Vec<String>)> {
-        self.socket.serve(&self.lease);
+        let socket = self.delivery.socket()?;
+        socket.serve(self.lease);
         let program = std::env::current_exe()
             .map_err(|error| Error::new("Could not find the provider's own binary").caused_by(&error))?;
-        Ok((text(&program), vec![command.into(), text(&self.socket.path()), self.lease.id.clone()]))
+        Ok((text(&program), vec![command.into(), text(&socket.path()), self.lease.id.clone()]))
     }
 
     /// Writes a file that is removed when the lease ends.
     fn write(&self, extension: &str, contents: &str) -> Result<PathBuf> {
-        let path = self.socket.path().with_file_name(format!("{}.{extension}", self.lease.id));
+        let path = self.delivery.socket()?.path().with_file_name(format!("{}.{extension}", self.lease.id));
         files::write_private(&path, contents).map_err(unwritable)?;
         self.lease.attach(tempfile::TempPath::try_from_path(&path).map_err(unwritable)?);
         Ok(path)

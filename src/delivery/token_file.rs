@@ -27,7 +27,7 @@ pub struct Output {
     token_file: Option<String>,
 }
 
-pub async fn start(outlet: &Outlet, config: &Value) -> Result<Output> {
+pub async fn start(outlet: &Outlet<'_>, config: &Value) -> Result<Output> {
     if !decode::<Args>(config)?.write_token_file {
         return Ok(Output { token_file: None });
     }

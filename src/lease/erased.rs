@@ -11,6 +11,7 @@ use super::{
     Channel, Closing, Cluster, Connection, Connector, Handle, Issued, Kind, Life, Renewal, ReuseKey, Reused, Terms,
     reuse,
 };
+use crate::host::Http;
 use crate::schema::{Address, Block, Value, decode};
 use crate::{Error, Result, Secret};
 
@@ -37,7 +38,7 @@ pub trait Issuer: Send + Sync {
     async fn resume(&self, draft: Arc<Draft>, token: Reused) -> Result<Option<Grant>>;
     async fn cluster(&self) -> Result<Cluster>;
     fn aws_settings(&self) -> Vec<(&'static str, String)>;
-    fn upstream(&self) -> Option<Address>;
+    fn upstream(&self) -> Option<(Address, Http)>;
     fn upstream_path(&self, upstream: &Address, path: &str) -> String;
 }
 
@@ -144,7 +145,7 @@ impl<K: Kind> Issuer for Configured<K> {
         K::aws_settings(&self.client)
     }
 
-    fn upstream(&self) -> Option<Address> {
+    fn upstream(&self) -> Option<(Address, Http)> {
         K::upstream(&self.client)
     }
 

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{ReuseKey, Reused, Service, Terms};
+use crate::host::Http;
 use crate::schema::Address;
 use crate::{Error, Result, Secret};
 
@@ -77,8 +78,8 @@ pub trait Kind: JsonSchema + Sized + Send + Sync + 'static {
         Vec::new()
     }
 
-    /// The upstream for a `proxy` block that names none.
-    fn upstream(_client: &Self::Service) -> Option<Address> {
+    /// The upstream for a `proxy` block that names none, and the client that trusts it.
+    fn upstream(_client: &Self::Service) -> Option<(Address, Http)> {
         None
     }
 

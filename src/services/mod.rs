@@ -3,5 +3,6 @@
 pub mod atlas;
 pub mod aws;
 pub mod exec;
+pub mod github;
 pub mod kubernetes;
 pub mod vault;

@@ -3,6 +3,8 @@
 pub mod atlas;
 pub mod aws;
 pub mod faults;
+pub mod github;
 pub mod github_actions;
 pub mod issuer;
 pub mod keys;
+pub mod relay;

@@ -1,0 +1,172 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http::{Method, StatusCode};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::client::{Github, explain};
+use crate::host::retry::Backoff;
+use crate::host::{Http, Reply, Request};
+use crate::lease::{self, Channel, Closing, Issued, Kind, Life, Renewal, Terms};
+use crate::schema::Address;
+use crate::{Error, Result, Revealed, Secret};
+
+/// GitHub may refuse a new token for about five seconds, while it spreads to every server.
+const REPLICATION: Duration = Duration::from_millis(5500);
+
+/// An installation token of a GitHub App. It lasts an hour; for a longer run, give the `github`
+/// provider `proxy_url` and `proxy_token`.
+///
+/// That provider adds `api/v3/` and `api/graphql` to any base URL but github.com's. The proxy maps
+/// both to wherever the upstream serves them.
+#[derive(JsonSchema)]
+pub struct GithubToken;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    /// The repositories that it may use, by name without the owner. Leave it out for all that the
+    /// installation has; an empty list is refused.
+    #[schemars(length(min = 1, max = 500))]
+    repositories: Option<Vec<String>>,
+    /// What it may do, such as `{ contents = "read" }`. Leave it out for all that the installation
+    /// may; an empty map is refused.
+    #[schemars(extend("minProperties" = 1))]
+    permissions: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The token.
+    token: Revealed,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Handle {
+    installation: String,
+    /// A token has no id, and only it can revoke itself. With it, when it was made.
+    #[serde(skip)]
+    token: Option<(Secret, Timestamp)>,
+}
+
+impl lease::Handle for Handle {
+    fn describe(&self) -> String {
+        format!("A token of GitHub App installation {}", self.installation)
+    }
+
+    fn removal(&self) -> String {
+        "To end it before it expires, suspend the installation.".into()
+    }
+}
+
+#[async_trait]
+impl Kind for GithubToken {
+    const NAME: &str = "github_token";
+    const RENEWAL: Renewal = Renewal::Reissue;
+    const CLOSING: Closing = Closing::Revokes(
+        "Closing revokes every token of the run. If the provider is killed, they last out their hour.",
+    );
+    const DELIVERY: &[Channel] = &[Channel::Proxy, Channel::TokenFile];
+
+    type Service = Github;
+    type Args = Args;
+    type Output = Output;
+    type Handle = Handle;
+
+    fn check(args: &Args) -> Result<()> {
+        if args.repositories.iter().flatten().any(|name| name.contains('/')) {
+            return Err(Error::new("Invalid argument")
+                .remedy("Give each of `repositories` by its name alone, without the owner.")
+                .at("repositories"));
+        }
+        // Null entries have been dropped by now, and no limit at all would mean everything.
+        if args.permissions.as_ref().is_some_and(BTreeMap::is_empty) {
+            return Err(Error::new("Invalid argument")
+                .remedy("Give `permissions` at least one entry that is not null.")
+                .at("permissions"));
+        }
+        Ok(())
+    }
+
+    async fn issue(github: &Github, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
+        #[derive(Deserialize)]
+        struct Created {
+            token: Secret,
+            expires_at: Timestamp,
+        }
+        let installation = github.installation().await?;
+        let mut limits = json!({ "repositories": args.repositories, "permissions": args.permissions });
+        limits.as_object_mut().into_iter().for_each(|limits| limits.retain(|_, limit| !limit.is_null()));
+
+        let mut handle = Handle { installation: installation.into(), token: None };
+        terms.intend(&handle, Some(Timestamp::now() + Duration::from_secs(3600)));
+        let reply = github
+            .as_app(Method::POST, &["app", "installations", installation, "access_tokens"], Some(&limits))
+            .await?;
+        if !reply.is_success() {
+            return Err(explain(&reply, "Could not create a GitHub token"));
+        }
+        let (created, made_at) = (reply.json::<Created>()?, Timestamp::now());
+        let end = reply.by_our_clock(created.expires_at);
+        handle.token = Some((created.token.clone(), made_at));
+        terms.created(&handle, Some(end));
+
+        // Whatever it says but 401, the token has arrived and a consumer can use it.
+        let probe = github
+            .request(Method::GET, github.api().join(["installation", "repositories"])?, &created.token)
+            .query("per_page", "1");
+        once_replicated(&probe, made_at).await?;
+        Ok(Issued {
+            output: Output { token: created.token.reveal() },
+            handle,
+            life: Life::until(end),
+            bearer: Some(created.token),
+        })
+    }
+
+    async fn revoke(github: &Github, handle: &Handle) -> Result<()> {
+        let (token, made_at) = handle
+            .token
+            .as_ref()
+            .ok_or_else(|| Error::new("Only the token can revoke itself, and the provider does not have it"))?;
+        let reply = once_replicated(
+            &github.request(Method::DELETE, github.api().join(["installation", "token"])?, token),
+            *made_at,
+        )
+        .await?;
+        if reply.is_success() || reply.status == StatusCode::UNAUTHORIZED {
+            Ok(())
+        } else {
+            Err(explain(&reply, "GitHub did not revoke the token"))
+        }
+    }
+
+    fn upstream(github: &Github) -> Option<(Address, Http)> {
+        Some((github.api().clone(), github.http.clone()))
+    }
+
+    fn upstream_path(upstream: &Address, path: &str) -> String {
+        let base = upstream.url().path().trim_end_matches('/');
+        let path = path.strip_prefix("/api/v3").filter(|rest| rest.is_empty() || rest.starts_with('/')).unwrap_or(path);
+        match path {
+            "/api/graphql" | "/graphql" => format!("{}/graphql", base.trim_end_matches("/v3")),
+            _ => format!("{base}{path}"),
+        }
+    }
+}
+
+/// Repeats a call for as long as a 401 may only mean that the token is too new.
+async fn once_replicated(request: &Request, made_at: Timestamp) -> Result<Reply> {
+    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_millis(200));
+    loop {
+        let is_young = Timestamp::now() < made_at + REPLICATION;
+        let reply = request.send().await?;
+        if reply.status != StatusCode::UNAUTHORIZED || !is_young {
+            return Ok(reply);
+        }
+        backoff.wait().await;
+    }
+}

@@ -1,0 +1,156 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use serde_json::json;
+
+use crate::fakes::github::{APP_ID, Github, Settings, private_key};
+use crate::support::lifecycle::Subject;
+use crate::support::{Cli, Workspace, on_both_clis};
+
+on_both_clis!(lifecycle, the_github_provider_outlasts_its_tokens_only_through_the_proxy);
+
+const TOKEN: (&str, &str) = ("token", "ephemeral.lease_github_token.it.token");
+
+fn config(more: &str) -> String {
+    format!("ephemeral \"lease_github_token\" \"it\" {{\n{more}\n}}\n")
+}
+
+fn variables(address: String) -> Vec<(&'static str, String)> {
+    vec![
+        ("GITHUB_BASE_URL", address + "/"),
+        ("GITHUB_APP_ID", APP_ID.to_string()),
+        ("GITHUB_APP_PEM_FILE", private_key(false)),
+        ("GITHUB_OWNER", "acme".into()),
+    ]
+}
+
+pub fn start(workspace: &Workspace, settings: Settings) -> Arc<Github> {
+    let (fake, address) = Github::start(settings);
+    for (name, value) in variables(address) {
+        workspace.env(name, value);
+    }
+    workspace.config(config(""));
+    fake
+}
+
+fn lifecycle(cli: Cli) {
+    let (fake, address) = Github::start(Settings::default());
+    Subject {
+        kind: "lease_github_token",
+        config: config(""),
+        env: variables(address),
+        login_secrets: vec![private_key(false)],
+        secret: "token",
+        results: &[],
+        works: &|values| fake.accepts(&values["token"]),
+        alive: Some(&|| fake.alive()),
+    }
+    .keeps_its_promises(cli);
+}
+
+fn the_github_provider_outlasts_its_tokens_only_through_the_proxy(cli: Cli) {
+    let consumer = |base_url: &str, token: &str| {
+        format!(
+            r#"provider "github" {{
+              base_url       = {base_url}
+              token          = ephemeral.lease_github_token.it.{token}
+              write_delay_ms = 2000
+            }}
+            data "github_branch_protection_rules" "by_graphql" {{ repository = "website" }}
+            resource "github_actions_variable" "each" {{
+              count         = 6
+              repository    = "website"
+              variable_name = "V${{count.index}}"
+              value         = "v"
+            }}"#
+        )
+    };
+    let short = Settings { token_life: Some(Duration::from_secs(4)), ..Settings::default() };
+    std::thread::scope(|scope| {
+        for enterprise in [false, true] {
+            let settings = Settings { enterprise, ..short.clone() };
+            scope.spawn(move || {
+                let workspace = Workspace::with_providers(cli, &["github"]);
+                let fake = start(&workspace, settings);
+                workspace.config(
+                    config("proxy {}") + &consumer(r#""${ephemeral.lease_github_token.it.proxy_url}/""#, "proxy_token"),
+                );
+                workspace.trace().apply().succeeds().never_says("Warning: A credential");
+                let tokens: Vec<_> = fake.tokens.lock().unwrap().keys().cloned().collect();
+                assert!(tokens.len() > 3, "{} tokens", tokens.len());
+                assert_eq!((fake.variables.lock().unwrap().len(), fake.alive()), (6, 0));
+                workspace.assert_no_leak(&tokens);
+            });
+        }
+        let workspace = Workspace::with_providers(cli, &["github"]);
+        start(&workspace, Settings { enterprise: true, ..short.clone() });
+        workspace.config(config("") + &consumer("null", "token")).apply().fails().says("401 Bad credentials");
+        workspace.lease(&["status"]).says("A credential expired during the run").says("`proxy_url` and `proxy_token`");
+    });
+}
+
+#[test]
+fn a_token_is_limited_and_an_empty_limit_is_refused() {
+    let workspace = Workspace::new(Cli::Terraform);
+    let fake = start(&workspace, Settings::default());
+    workspace
+        .config(config("repositories = []\npermissions = {}"))
+        .validate()
+        .fails()
+        .says("`repositories` must not be empty")
+        .says("`permissions` must not be empty");
+    workspace
+        .config(config("permissions = { contents = null }"))
+        .validate()
+        .fails()
+        .says("at least one entry that is not null");
+    workspace.config(config(r#"repositories = ["acme/website"]"#)).validate().fails().says("without the owner");
+    workspace.config(config(r#"repositories = ["other"]"#)).plan().fails().says("not accessible").says("Ask only for");
+    assert_eq!(fake.tokens.lock().unwrap().len(), 0);
+
+    workspace.write("provider.tf", "provider \"lease\" {\ngithub { installation_id = 11 }\n}");
+    workspace
+        .config(config(
+            "repositories = [\"website\"]\npermissions = { contents = \"read\" }\ngithub { owner = \"solo\" }",
+        ))
+        .plan()
+        .succeeds();
+    let made: Vec<_> =
+        fake.tokens.lock().unwrap().values().map(|token| (token.installation, token.limits.clone())).collect();
+    assert_eq!(made, [(12, json!({ "repositories": ["website"], "permissions": { "contents": "read" } }))]);
+    workspace.config(config(r#"github { owner = "nobody/../acme" }"#)).plan().fails().says("that the App is installed");
+}
+
+#[test]
+fn a_key_works_in_any_usual_form() {
+    let workspace = Workspace::new(Cli::Terraform);
+    start(&workspace, Settings { enterprise: true, ..Settings::default() });
+    for key in [private_key(true), private_key(false).replace('\n', "\\n"), private_key(false).replace('\n', "\r\n")] {
+        workspace.env("GITHUB_APP_PEM_FILE", key).plan().succeeds();
+    }
+    workspace.env("GITHUB_APP_PEM_FILE", "app.pem").plan().fails().says("not its path");
+}
+
+#[test]
+fn a_clock_that_is_minutes_off_does_no_harm() {
+    for minutes in [-75, -8, 8] {
+        let workspace = Workspace::new(Cli::Terraform);
+        let fake = start(&workspace, Settings { skew: SignedDuration::from_mins(minutes), ..Settings::default() });
+        let apply = workspace.consume(&[("end", "ephemeral.lease_github_token.it.expires_at")]);
+        let left = apply.values["end"].parse::<jiff::Timestamp>().unwrap().duration_since(jiff::Timestamp::now());
+        assert!((3540..=3600).contains(&left.as_secs()), "{left:#}");
+        apply.finish().succeeds();
+        assert_eq!(fake.alive(), 0);
+    }
+}
+
+#[test]
+fn a_token_is_handed_out_and_revoked_only_once_it_works() {
+    let workspace = Workspace::new(Cli::Terraform);
+    let fake = start(&workspace, Settings { replication: Duration::from_secs(2), ..Settings::default() });
+    let apply = workspace.consume(&[TOKEN]);
+    assert!(fake.accepts(&apply.values["token"]));
+    apply.finish().succeeds();
+    assert_eq!(fake.alive(), 0);
+}
