@@ -1,5 +1,5 @@
 use std::process::Command;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, Once, OnceLock};
 
 use http::Method;
 use serde_json::{Value as Json, json};
@@ -12,8 +12,9 @@ pub const ROOT_TOKEN: &str = "root-token-of-the-dev-server";
 /// A dev server, with version 2 of the KV engine at `secret/`.
 pub struct Vault {
     pub address: String,
-    pub server: Server,
-    database: OnceLock<()>,
+    _server: Server,
+    database_engine: Once,
+    database: OnceLock<String>,
 }
 
 /// A role of the database engine that no other test uses.
@@ -34,7 +35,12 @@ impl Vault {
         let mut command = Command::new(tool("vault").join("bin/vault"));
         command.arg("server").args(flags).args(["-dev-no-store-token", "-dev-root-token-id", ROOT_TOKEN]);
         server.start(command.args(["-dev-listen-address", &format!("127.0.0.1:{port}")]), port);
-        let vault = Self { address: format!("{scheme}://127.0.0.1:{port}"), server, database: OnceLock::new() };
+        let vault = Self {
+            address: format!("{scheme}://127.0.0.1:{port}"),
+            _server: server,
+            database_engine: Once::new(),
+            database: OnceLock::new(),
+        };
         eventually("Vault is ready", || vault.call(ROOT_TOKEN, Method::GET, "secret/config", Json::Null).0 == 200);
         vault
     }
@@ -83,25 +89,24 @@ impl Vault {
         self.read(&format!("sys/leases/lookup/{path}?list=true"))["keys"].as_array().map_or(0, Vec::len)
     }
 
+    /// Connects the database engine to PostgreSQL once more, and returns a `db_name` for roles.
+    pub fn database_connection(&self) -> String {
+        self.database_engine.call_once(|| drop(self.write("sys/mounts/database", json!({ "type": "database" }))));
+        let (name, port) = (unique("postgres"), Postgres::shared().port);
+        let connection = json!({
+            "plugin_name": "postgresql-database-plugin", "allowed_roles": "*",
+            "connection_url": format!("postgresql://{{{{username}}}}:{{{{password}}}}@127.0.0.1:{port}/postgres?sslmode=disable"),
+            "username": ADMIN.0, "password": ADMIN.1, "username_template": "{{.RoleName}}_{{random 12}}",
+        });
+        self.write(&format!("database/config/{name}"), connection);
+        name
+    }
+
     /// `settings` are those of the role, such as `default_ttl`.
     pub fn database_role(&self, settings: Json) -> DatabaseRole {
-        self.database.get_or_init(|| {
-            let url = format!(
-                "postgresql://{{{{username}}}}:{{{{password}}}}@127.0.0.1:{}/postgres?sslmode=disable",
-                Postgres::shared().port
-            );
-            self.write("sys/mounts/database", json!({ "type": "database" }));
-            self.write(
-                "database/config/postgres",
-                json!({
-                    "plugin_name": "postgresql-database-plugin", "connection_url": url, "allowed_roles": "*",
-                    "username": ADMIN.0, "password": ADMIN.1, "username_template": "{{.RoleName}}_{{random 12}}",
-                }),
-            );
-        });
         let name = unique("role");
         let mut role = json!({
-            "db_name": "postgres", "default_ttl": "1h",
+            "db_name": self.database.get_or_init(|| self.database_connection()), "default_ttl": "1h",
             "creation_statements": r#"CREATE ROLE "{{name}}" LOGIN SUPERUSER PASSWORD '{{password}}' VALID UNTIL '{{expiration}}';"#,
             "revocation_statements": r#"DROP ROLE IF EXISTS "{{name}}";"#,
         });

@@ -57,18 +57,19 @@ impl Consumer {
     /// Lets the consumer succeed, so that the CLI calls Close.
     #[track_caller]
     pub fn finish(self) -> Outcome {
-        self.end_with("0")
+        self.release("0");
+        self.run.wait()
     }
 
     /// Makes the consumer fail, so that the CLI skips Close.
     #[track_caller]
     pub fn fail(self) -> Outcome {
-        self.end_with("1")
+        self.release("1");
+        self.run.wait()
     }
 
-    #[track_caller]
-    fn end_with(self, code: &str) -> Outcome {
+    /// Has the consumer exit with this code, and does not wait for the CLI.
+    pub fn release(&self, code: &str) {
         fs::write(self.folder.join("code"), code).unwrap();
-        self.run.wait()
     }
 }

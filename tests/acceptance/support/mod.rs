@@ -1,6 +1,7 @@
 //! What every acceptance test stands on.
 
 mod consumer;
+mod files;
 mod leaks;
 pub mod lifecycle;
 mod run;

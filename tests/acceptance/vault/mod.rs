@@ -1,3 +1,77 @@
 //! Against a real Vault and PostgreSQL.
 
+mod bad_input;
+mod connection;
 mod lifecycle;
+mod renewal;
+mod revocation;
+mod secrets;
+
+use serde_json::Value as Json;
+
+use crate::fakes::faults::Faults;
+use crate::fakes::relay;
+use crate::servers::postgres::Postgres;
+use crate::servers::vault::{DatabaseRole, Vault};
+use crate::support::{Cli, Consumer, Values, Workspace};
+
+/// The right that users of the official provider have.
+const CREATE: &str = "auth/token/create";
+const REVOKE: &str = "sys/leases/revoke";
+const IT: &str = "ephemeral.lease_vault_secret.it";
+
+/// A database role, and a workspace that reads it through a relay with faults.
+struct Scene {
+    role: DatabaseRole,
+    workspace: Workspace,
+    faults: Faults,
+}
+
+impl Scene {
+    fn new(cli: Cli, grant: &str, role: Json) -> Self {
+        Self::within(Workspace::new(cli), grant, role)
+    }
+
+    fn within(workspace: Workspace, grant: &str, role: Json) -> Self {
+        let (address, faults) = relay::with_faults(&Vault::shared().address);
+        let scene = Self { role: Vault::shared().database_role(role), workspace, faults };
+        scene.workspace.env("VAULT_ADDR", address).config(scene.role.config(""));
+        scene.log_in(grant, "1h");
+        scene
+    }
+
+    fn log_in(&self, grant: &str, ttl: &str) -> String {
+        let token = Vault::shared().token(&[(&self.role.path, "read"), (grant, "update")], ttl);
+        self.workspace.env("VAULT_TOKEN", &token);
+        token
+    }
+
+    fn consume(&self) -> Consumer {
+        let results = ["data.username", "data.password", "lease_id", "expires_at", "renew_at"]
+            .map(|name| (name, format!("{IT}.{name}")));
+        self.workspace.consume(&results.each_ref().map(|(name, expression)| (*name, expression.as_str())))
+    }
+}
+
+fn logs_in(values: &Values) -> bool {
+    Postgres::shared().accepts(&values["data.username"], &values["data.password"])
+}
+
+fn seconds_until(time: &str) -> i64 {
+    time.parse::<jiff::Timestamp>().unwrap().duration_since(jiff::Timestamp::now()).as_secs()
+}
+
+/// An AppRole with these grants at a mount of its own. Returns the mount and the `vault` block.
+fn approle(workspace: &Workspace, grants: &[(&str, &str)]) -> (String, String) {
+    let (vault, mount) = (Vault::shared(), crate::support::unique("approle-"));
+    vault.write(&format!("sys/auth/{mount}"), serde_json::json!({ "type": "approle" }));
+    let role = format!("auth/{mount}/role/it");
+    vault.write(&role, serde_json::json!({ "token_policies": [vault.policy(grants)], "token_ttl": "1h" }));
+    let secret_id = vault.write(&format!("{role}/secret-id"), serde_json::json!({}))["data"]["secret_id"].take();
+    workspace.unset("VAULT_TOKEN").env("TF_VAR_secret_id", secret_id.as_str().unwrap());
+    workspace.write("variables.tf", "variable \"secret_id\" { ephemeral = true }");
+    let role_id = &vault.read(&format!("{role}/role-id"))["role_id"];
+    let block =
+        format!("vault {{\napprole {{\nmount = \"{mount}\"\nrole_id = {role_id}\nsecret_id = var.secret_id\n}}\n}}\n");
+    (mount, block)
+}

@@ -1,0 +1,131 @@
+//! Valid for the whole run, and honest when it was not.
+
+use std::io::Write;
+use std::process::Stdio;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::{CREATE, REVOKE, Scene, logs_in, seconds_until};
+use crate::fakes::faults::Fault;
+use crate::servers::postgres::{ADMIN, Postgres};
+use crate::servers::vault::Vault;
+use crate::support::{Cli, Signal, Workspace, eventually, on_both_clis};
+
+on_both_clis!(
+    a_short_lease_outlasts_an_outage_and_ctrl_c,
+    a_saved_plan_gets_a_new_credential,
+    a_lease_at_its_maximum_life_is_reported,
+    a_token_and_its_parent_are_renewed,
+);
+
+/// The real postgresql provider waits on a lock, so it is still working after Ctrl-C.
+fn a_short_lease_outlasts_an_outage_and_ctrl_c(cli: Cli) {
+    let grant = if cli == Cli::Terraform { CREATE } else { REVOKE };
+    let scene = Scene::within(Workspace::with_providers(cli, &["postgresql"]), grant, json!({ "default_ttl": "4s" }));
+    let (postgres, name) = (Postgres::shared(), format!("made_by_{}", scene.role.name));
+    let consumer = format!(
+        r#"provider "postgresql" {{
+          host     = "127.0.0.1"
+          port     = {}
+          sslmode  = "disable"
+          username = ephemeral.lease_vault_secret.it.data.username
+          password = ephemeral.lease_vault_secret.it.data.password
+        }}
+        resource "postgresql_role" "slow" {{ name = "{name}" }}"#,
+        postgres.port
+    );
+    scene.workspace.config(scene.role.config("") + &consumer).validate().succeeds();
+    let mut blocker = postgres.psql(ADMIN.0, ADMIN.1).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    writeln!(blocker.stdin.as_ref().unwrap(), "BEGIN; CREATE ROLE {name};").unwrap();
+    scene.log_in(grant, "6s");
+
+    let mut apply = scene.consume();
+    let start = Instant::now();
+    apply.run.until("the CLI renewed", |run| run.output().contains("it: Renew"));
+    // The outage starts when a renewal is due, which is the worst moment.
+    let outage = scene.faults.always("", "", Fault::Answer(502, json!("Bad Gateway")));
+    eventually("a renewal meets the outage", || outage.hits() > 0);
+    sleep(Duration::from_secs(1));
+    outage.lift();
+    apply.run.signal_group(Signal::INT);
+    sleep(Duration::from_secs(14).saturating_sub(start.elapsed()));
+    assert!(!apply.run.has_ended() && logs_in(&apply.values), "{}", apply.run.output());
+
+    blocker.wait().unwrap();
+    apply.run.wait().says("postgresql_role.slow: Creation complete");
+    assert_eq!(scene.role.users(), 0);
+}
+
+fn a_saved_plan_gets_a_new_credential(cli: Cli) {
+    let scene = Scene::new(cli, CREATE, json!({}));
+    let values = [
+        ("data.username", "ephemeral.lease_vault_secret.it.data.username"),
+        ("data.password", "ephemeral.lease_vault_secret.it.data.password"),
+    ];
+    let apply = scene.workspace.consume_with(&values, |workspace| {
+        workspace.run(&["plan", "-out=saved"]).succeeds();
+        assert_eq!((scene.faults.requests("GET", "/v1/database/creds"), scene.role.users()), (1, 0));
+        workspace.spawn(&["apply", "saved"])
+    });
+    assert!(logs_in(&apply.values));
+    apply.finish().succeeds();
+}
+
+fn a_lease_at_its_maximum_life_is_reported(cli: Cli) {
+    let scene = Scene::new(cli, CREATE, json!({ "default_ttl": "3s", "max_ttl": "4s" }));
+    let apply = scene.consume();
+    let lease = apply.values["lease_id"].clone();
+    eventually("the lease has run out", || scene.role.users() == 0);
+    apply.finish().succeeds().says("Warning: A credential expired during the run").says(&lease);
+    scene.workspace.plan().succeeds().never_says("Warning");
+}
+
+fn a_token_and_its_parent_are_renewed(cli: Cli) {
+    let scene = Scene::new(cli, CREATE, json!({}));
+    scene.workspace.config(r#"ephemeral "lease_vault_token" "it" { ttl = "4s" }"#).validate().succeeds();
+    scene.log_in(CREATE, "6s");
+    let apply = scene.workspace.consume(&[("token", "ephemeral.lease_vault_token.it.token")]);
+    sleep(Duration::from_secs(8));
+    assert!(Vault::shared().accepts(&apply.values["token"]));
+    apply.finish().succeeds().never_says("Warning");
+}
+
+#[test]
+fn expires_at_is_the_earliest_end_above_the_lease() {
+    for (grant, token_life, expected) in [(REVOKE, "2h", 3600), (REVOKE, "10m", 600), (CREATE, "2h", 300)] {
+        let scene = Scene::new(Cli::Terraform, grant, json!({ "default_ttl": "1h" }));
+        scene.log_in(grant, token_life);
+        let apply = scene.consume();
+        let (expiry, renewal) = (seconds_until(&apply.values["expires_at"]), seconds_until(&apply.values["renew_at"]));
+        assert!((expected - 60..=expected).contains(&expiry), "{grant} {token_life}: {expiry}");
+        assert!((expiry / 2..=expiry * 2 / 3 + 1).contains(&renewal), "{renewal} of {expiry}");
+        apply.finish().succeeds();
+    }
+}
+
+#[test]
+fn renew_every_renews_through_every_transient_fault() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
+    scene.workspace.config(scene.role.config(r#"renew_every = "500ms""#));
+    let answers = [412, 429, 500, 503].map(|status| Fault::Answer(status, json!({ "errors": ["not now"] })));
+    for fault in answers.into_iter().chain([Fault::RateLimit, Fault::LoseReply]) {
+        scene.faults.times(1, "PUT", "sys/leases/renew", fault);
+    }
+    let apply = scene.consume();
+    eventually("it has been renewed twice after the faults", || scene.faults.requests("PUT", "sys/leases/renew") > 8);
+    apply.finish().succeeds().never_says("Warning");
+}
+
+#[test]
+fn a_refused_renewal_is_reported_by_close() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
+    scene.workspace.config(scene.role.config(r#"renew_every = "500ms""#));
+    let refusal =
+        scene.faults.always("PUT", "sys/leases/renew", Fault::Answer(403, json!({ "errors": ["permission denied"] })));
+    let apply = scene.consume();
+    let earlier = refusal.hits();
+    eventually("the renewal has been refused", || refusal.hits() > earlier + 1);
+    apply.finish().succeeds().says("A credential could not be renewed").says("Grant `update` on `sys/leases/renew`");
+}

@@ -1,0 +1,195 @@
+//! Gone afterwards, and honest when it is not.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::{CREATE, REVOKE, Scene, approle, logs_in, seconds_until};
+use crate::fakes::faults::Fault;
+use crate::servers::vault::Vault;
+use crate::support::{Cli, Signal, eventually, on_both_clis};
+
+on_both_clis!(
+    a_stuck_revocation_fails_the_run,
+    a_server_that_hangs_holds_up_neither_close_nor_shutdown,
+    a_lease_made_with_another_closes_cleanly,
+    many_leases_share_one_login_that_needs_only_read,
+    a_slow_queue_is_waited_for,
+    a_kept_credential_still_works,
+);
+
+fn stuck_role() -> serde_json::Value {
+    json!({ "revocation_statements": "SELECT 1/0;" })
+}
+
+fn a_stuck_revocation_fails_the_run(cli: Cli) {
+    for grant in [CREATE, REVOKE] {
+        let scene = Scene::new(cli, grant, stuck_role());
+        scene
+            .workspace
+            .plan()
+            .fails()
+            .says("Error: A credential is still active")
+            .says(&format!("Vault lease {}/", scene.role.path));
+        scene.workspace.lease(&["status"]).fails().says(&scene.role.path);
+    }
+}
+
+#[test]
+fn a_stuck_revocation_can_be_only_a_warning() {
+    let scene = Scene::new(Cli::Terraform, REVOKE, stuck_role());
+    scene.workspace.write("provider.tf", r#"provider "lease" { on_revoke_failure = "warn" }"#);
+    scene.workspace.plan().succeeds().says("Warning: A credential is still active").says("division by zero");
+}
+
+fn a_server_that_hangs_holds_up_neither_close_nor_shutdown(cli: Cli) {
+    let scene = Scene::new(cli, REVOKE, json!({}));
+    scene.workspace.config(scene.role.config(r#"renew_every = "300ms""#));
+    let mut apply = scene.consume();
+    let hang = scene.faults.always("", "", Fault::HoldRequest);
+    eventually("a renewal hangs", || hang.hits() > 0);
+    let (lease, start) = (apply.values["lease_id"].clone(), Instant::now());
+    apply.release("0");
+    // Terraform prints the error before Shutdown. OpenTofu panics if Close is late.
+    apply.run.until("Close has failed", |run| run.output().contains("A credential is still active"));
+    assert!(cli == Cli::OpenTofu || start.elapsed() < Duration::from_millis(8500), "{:?}", start.elapsed());
+    apply.run.wait().fails().never_says("panic").says(&lease);
+    assert!(start.elapsed() < Duration::from_secs(8 + 6 + 4), "Shutdown ended after {:?}", start.elapsed());
+    assert!(scene.workspace.provider_pids().is_empty());
+
+    hang.lift();
+    scene.workspace.lease(&["sweep"]).succeeds().says(&lease);
+    assert_eq!(scene.role.users(), 0);
+}
+
+/// The CLIs close the two in either order, so this runs a few times. Across aliases they are in
+/// different processes.
+fn a_lease_made_with_another_closes_cleanly(cli: Cli) {
+    let parent = "ephemeral \"lease_vault_token\" \"parent\" {}\n";
+    let login = "vault { token = ephemeral.lease_vault_token.parent.token }";
+    for grant in [CREATE, REVOKE] {
+        let scene = Scene::new(cli, grant, json!({}));
+        let token = Vault::shared().token(&[(&scene.role.path, "read"), (CREATE, "update"), (grant, "update")], "1h");
+        scene.workspace.env("VAULT_TOKEN", token);
+        let alias = format!("provider \"lease\" {{\nalias = \"child\"\n{login}\n}}\n");
+        for child in [scene.role.config(login), scene.role.config("provider = lease.child") + &alias] {
+            scene.workspace.config(child + parent);
+            for _ in 0..2 {
+                scene.consume().finish().succeeds().never_says("Warning");
+                eventually("no user is left", || scene.role.users() == 0);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_lease_is_revoked_before_the_token_that_made_it() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
+    let token = Vault::shared().token(&[(&scene.role.path, "read"), (CREATE, "update"), (REVOKE, "update")], "1h");
+    let child = scene.role.config("vault { token = ephemeral.lease_vault_token.parent.token }");
+    scene.workspace.env("VAULT_TOKEN", token).config(child + "ephemeral \"lease_vault_token\" \"parent\" {}");
+    let apply = scene.consume();
+    let earlier = scene.faults.requests("PUT", "revoke-self");
+    let slow = scene.faults.always("PUT", REVOKE, Fault::HoldRequest);
+    apply.release("0");
+    eventually("the lease is being revoked", || slow.hits() > 0);
+    std::thread::sleep(Duration::from_millis(500));
+    assert_eq!(scene.faults.requests("PUT", "revoke-self"), earlier);
+    slow.lift();
+    apply.run.wait().succeeds();
+    assert_eq!(scene.faults.requests("PUT", "revoke-self"), earlier + 2);
+}
+
+fn many_leases_share_one_login_that_needs_only_read(cli: Cli) {
+    let (vault, scene) = (Vault::shared(), Scene::new(cli, CREATE, json!({})));
+    let (mount, login) = approle(&scene.workspace, &[(&scene.role.path, "read")]);
+    scene.workspace.config(scene.role.config("count = 12") + &format!("provider \"lease\" {{\n{login}}}"));
+    scene.workspace.plan().succeeds().never_says("Warning");
+    assert_eq!(scene.faults.requests("POST", "/login"), 1);
+    assert_eq!((scene.role.users(), vault.leases(&format!("auth/{mount}/login"))), (0, 0));
+
+    let apply = scene.workspace.consume(&[("end", "ephemeral.lease_vault_secret.it[0].expires_at")]);
+    assert!((200..=300).contains(&seconds_until(&apply.values["end"])), "the login's hour was not cut to minutes");
+    apply.run.signal_group(Signal::KILL);
+    eventually("nothing is left", || scene.role.users() == 0 && vault.leases(&format!("auth/{mount}/login")) == 0);
+}
+
+/// Vault revokes one at a time on each connection, so together these take longer than a Close may.
+fn a_slow_queue_is_waited_for(cli: Cli) {
+    let slow = r#"SELECT pg_sleep(0.4); DROP ROLE IF EXISTS "{{name}}";"#;
+    let scene = Scene::new(
+        cli,
+        CREATE,
+        json!({ "revocation_statements": slow, "db_name": Vault::shared().database_connection() }),
+    );
+    scene.workspace.config(scene.role.config("count = 22"));
+    scene.workspace.plan().succeeds().says("Warning: Credentials are still being revoked");
+    assert_eq!(scene.role.users(), 0);
+    scene.workspace.lease(&["status"]).succeeds();
+}
+
+fn a_kept_credential_still_works(cli: Cli) {
+    let scene = Scene::new(cli, CREATE, json!({}));
+    for own_login in [false, true] {
+        let login = if own_login { approle(&scene.workspace, &[(&scene.role.path, "read")]).1 } else { String::new() };
+        scene.workspace.config(scene.role.config(&format!("revoke_on_close = false\n{login}")));
+        let apply = scene.consume();
+        let values = apply.values.clone();
+        apply.finish().succeeds();
+        scene.workspace.lease(&["sweep"]).succeeds().never_says("Revoked");
+        assert!(logs_in(&values) && seconds_until(&values["expires_at"]) > 3000);
+    }
+}
+
+#[test]
+fn a_secret_that_could_not_be_revoked_is_not_issued() {
+    let scene = Scene::new(Cli::Terraform, "nothing/more", json!({}));
+    scene.workspace.plan().fails().says("Grant `update` on `auth/token/create` or on `sys/leases/revoke`");
+    assert_eq!(scene.faults.requests("GET", "/v1/database/creds"), 0);
+}
+
+#[test]
+fn a_right_to_revoke_only_this_path_is_enough() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
+    scene.log_in(&format!("{REVOKE}/{}/*", scene.role.path), "1h");
+    scene.workspace.plan().succeeds();
+    assert_eq!((scene.faults.requests("GET", "/v1/database/creds"), scene.role.users()), (1, 0));
+}
+
+#[test]
+fn a_create_is_repeated_only_when_it_is_known_not_to_have_worked() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
+    let reads = || scene.faults.requests("GET", "/v1/database/creds");
+    for status in [412, 429, 503] {
+        scene.faults.times(1, "GET", "/v1/database/creds", Fault::Answer(status, json!({ "errors": ["not now"] })));
+    }
+    scene.workspace.plan().succeeds();
+    assert_eq!(reads(), 4);
+
+    scene.faults.times(1, "GET", "/v1/database/creds", Fault::LoseReply);
+    scene.workspace.plan().fails().says("Could not reach Vault").never_says("still");
+    assert_eq!(reads(), 5);
+    eventually("the failed Open is undone", || scene.role.users() == 0);
+
+    scene.log_in(REVOKE, "1h");
+    scene.faults.times(1, "GET", "/v1/database/creds", Fault::LoseReply);
+    scene
+        .workspace
+        .plan()
+        .fails()
+        .says("A credential may still be active")
+        .says(&format!("vault list sys/leases/lookup/{}", scene.role.path));
+}
+
+#[test]
+fn an_open_that_is_under_way_when_the_cli_dies_is_revoked() {
+    let scene = Scene::new(Cli::Terraform, REVOKE, json!({}));
+    let slow = scene.faults.always("GET", "/v1/database/creds", Fault::HoldReply);
+    let mut plan = scene.workspace.spawn(&["plan"]);
+    plan.until("Vault has made the user", |_| slow.hits() > 0);
+    plan.signal_group(Signal::KILL);
+    plan.wait();
+    assert_eq!(scene.role.users(), 1);
+    slow.lift();
+    eventually("nothing is left", || scene.role.users() == 0 && scene.workspace.provider_pids().is_empty());
+}

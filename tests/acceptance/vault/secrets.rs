@@ -1,0 +1,81 @@
+//! What `lease_vault_secret` returns for each sort of engine.
+
+use serde_json::{Value as Json, json};
+
+use super::IT;
+use crate::servers::vault::Vault;
+use crate::support::{Cli, Values, Workspace, unique};
+
+fn read(path: &str, grants: &[(&str, &str)], more: &str) -> Values {
+    let (vault, workspace) = (Vault::shared(), Workspace::new(Cli::Terraform));
+    workspace.env("VAULT_ADDR", &vault.address).env("VAULT_TOKEN", vault.token(grants, "1h"));
+    workspace.config(format!("ephemeral \"lease_vault_secret\" \"it\" {{\npath = {path:?}\n{more}\n}}"));
+    let [data, json, lease, end] = ["data", "data_json", "lease_id", "expires_at"].map(|name| format!("{IT}.{name}"));
+    let apply = workspace.consume(&[
+        ("data", &format!("jsonencode({data})")),
+        ("json", &json),
+        ("lease", &lease),
+        ("end", &end),
+    ]);
+    let values = apply.values.clone();
+    apply.finish().succeeds().never_says("Warning");
+    values
+}
+
+fn parsed(text: &str) -> Json {
+    serde_json::from_str(text).unwrap()
+}
+
+#[test]
+fn a_kv2_secret_is_unwrapped_and_needs_only_read() {
+    let path = format!("secret/data/{}/a b?c#d%2F", unique("app"));
+    let escaped = path.replace('%', "%25").replace('?', "%3F").replace('#', "%23");
+    let stored =
+        json!({ "password": "old", "port": 5432, "tls": true, "hosts": ["a", "b"], "none": null, "empty": "" });
+    Vault::shared().write(&escaped, json!({ "data": stored }));
+    Vault::shared().write(&escaped, json!({ "data": { "password": "new" } }));
+
+    let first = read(&format!("/{path}"), &[(&path, "read")], "parameters = { version = 1 }");
+    assert_eq!(parsed(&first["json"]), stored);
+    assert_eq!(
+        parsed(&first["data"]),
+        json!({ "password": "old", "port": "5432", "tls": "true", "hosts": r#"["a","b"]"#, "none": "null", "empty": "" })
+    );
+    assert!(!first.contains_key("lease") && !first.contains_key("end"));
+    assert_eq!(parsed(&read(&path, &[(&path, "read")], "")["json"]), json!({ "password": "new" }));
+}
+
+#[test]
+fn a_kv1_secret_that_looks_like_kv2_is_left_as_it_is() {
+    let mount = unique("kv");
+    Vault::shared().write(&format!("sys/mounts/{mount}"), json!({ "type": "kv" }));
+    let (path, stored) = (format!("{mount}/app"), json!({ "data": { "a": "b" }, "metadata": {} }));
+    Vault::shared().write(&path, stored.clone());
+    let values = read(&path, &[(&path, "read")], "");
+    assert_eq!((parsed(&values["json"]), values.get("end")), (stored, None));
+}
+
+#[test]
+fn a_path_for_vault_write_takes_parameters_and_its_lease_is_revoked() {
+    let (vault, mount) = (Vault::shared(), unique("pki"));
+    vault.write(&format!("sys/mounts/{mount}"), json!({ "type": "pki" }));
+    vault.write(
+        &format!("{mount}/root/generate/internal"),
+        json!({ "common_name": "ca.test", "key_type": "ec", "ttl": "24h" }),
+    );
+    vault.write(
+        &format!("{mount}/roles/web"),
+        json!({ "allow_any_name": true, "key_type": "ec", "ttl": "1h", "generate_lease": true }),
+    );
+    let path = format!("{mount}/issue/web");
+    for (rights, write) in [("update", "write = true"), ("read update", "")] {
+        let values = read(
+            &path,
+            &[(&path, rights), (super::CREATE, "update")],
+            &format!("{write}\nparameters = {{ common_name = \"web.test\" }}"),
+        );
+        let serial = parsed(&values["json"])["serial_number"].as_str().unwrap().to_owned();
+        assert!(values["lease"].starts_with(&path));
+        assert_ne!(vault.read(&format!("{mount}/cert/{serial}"))["revocation_time"], 0);
+    }
+}
