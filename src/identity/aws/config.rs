@@ -20,7 +20,7 @@ use crate::schema::{Address, Duration};
 /// 4. the profile's SSO login, keys in `~/.aws/credentials`, `login_session`, `credential_process`,
 ///    or keys in `~/.aws/config`
 /// 5. the container's role, on ECS or with EKS Pod Identity
-/// 6. the instance's role, through IMDSv2, unless `AWS_EC2_METADATA_DISABLED` is set
+/// 6. the instance's role, through IMDSv2, unless `AWS_EC2_METADATA_DISABLED` is true
 ///
 /// Sessions are renewed for as long as the run needs them, and are never written to disk. An SSO
 /// token is refreshed in `~/.aws/sso/cache`, as the CLI does it.

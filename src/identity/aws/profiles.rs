@@ -72,7 +72,7 @@ impl Sections {
 fn plain_heading(heading: &str) -> String {
     match heading.trim().split_once([' ', '\t']) {
         Some(("profile", name)) if name.trim() == "default" => "default".into(),
-        Some((sort, name)) => format!("{sort} {}", name.trim().trim_matches(['"', '\''])),
+        Some((sort, name)) => format!("{sort} {}", unquoted(name)),
         None => heading.trim().into(),
     }
 }
@@ -80,10 +80,18 @@ fn plain_heading(heading: &str) -> String {
 fn setting(line: &str) -> Option<(String, &str)> {
     let (name, value) = line.split_once(['=', ':'])?;
     let name = name.trim().to_lowercase();
-    // The `aws` provider allows a comment after a value. A command's are left to the shell.
+    if name == "credential_process" {
+        return Some((name, value.trim()));
+    }
+    // The `aws` provider allows quotes around a value and a comment after it. A command's, above,
+    // are left to the shell.
     let comment = [" #", " ;", "\t#", "\t;"].iter().filter_map(|mark| value.find(mark)).min();
-    let end = comment.filter(|_| name != "credential_process").unwrap_or(value.len());
-    Some((name, value[..end].trim()))
+    Some((name, unquoted(&value[..comment.unwrap_or(value.len())])))
+}
+
+fn unquoted(text: &str) -> &str {
+    let text = text.trim();
+    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
 }
 
 #[cfg(test)]
@@ -102,7 +110,7 @@ mod tests {
     #[test]
     fn reads_quoted_names_nested_settings_and_continued_lines() {
         let sections = parsed(
-            "[profile \"my team\"] # ours\ncredential_process = get ' #1'\n  --role=a\nregion = eu-west-1 ; Dublin\n\
+            "[profile \"my team\"] # ours\ncredential_process = get ' #1'\n  --role=a\nregion = 'eu-west-1' ; Dublin\n\
              [services local]\nsts =\n  endpoint_url = http://localhost:1\n[profile default]\nregion: us-east-2",
         );
         let team = sections.get("profile my team").unwrap();

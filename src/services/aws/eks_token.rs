@@ -15,6 +15,9 @@ use crate::{Error, Result, Revealed, Secret};
 /// STS ignores it, and old versions of the cluster's authenticator refuse anything longer.
 const STATED_LIFE: Duration = Duration::from_secs(60);
 
+/// The longest token that aws-iam-authenticator reads.
+const MAX_TOKEN_BYTES: usize = 4096;
+
 /// A token for an Amazon EKS cluster, like that of `aws eks get-token` but with no AWS CLI.
 ///
 /// A token lasts 15 minutes, or until the session that signed it ends. Give the consumer
@@ -65,7 +68,7 @@ impl Kind for EksToken {
         Ok(())
     }
 
-    async fn issue(aws: &Aws, args: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
+    async fn issue(aws: &Aws, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
         let keys = aws.keys(SIGNATURE_LIFE).await?;
         let region = aws.region().await?;
         let signer = Signer::new(&keys, "sts", region.unwrap_or(GLOBAL_REGION));
@@ -76,6 +79,13 @@ impl Kind for EksToken {
             STATED_LIFE,
         )?;
         let token = Secret::new(format!("k8s-aws-v1.{}", BASE64_URL_SAFE_NO_PAD.encode(url.expose())));
+        if token.expose().len() > MAX_TOKEN_BYTES {
+            terms.warn(
+                Error::new("The cluster may refuse the EKS token for its size")
+                    .detail(format!("It has {} bytes, and the limit is {MAX_TOKEN_BYTES}.", token.expose().len()))
+                    .remedy("Give the role's session fewer tags or a shorter policy."),
+            );
+        }
         let output = Output { token: token.reveal() };
         Ok(Issued { output, handle: (), life: Life::until(signer.end()), bearer: Some(token) })
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{assume_role, name_in, set, workspace, write_shared};
+use super::{assume_role, eks_token_as, name_in, set, signer, tokens, workspace, write_shared};
 use crate::fakes::aws::{Aws, REGION};
 use crate::support::{Cli, Running, Workspace, eventually, on_both_clis, tool};
 
@@ -78,4 +78,14 @@ fn the_aws_provider_outlasts_a_session() {
     let last_call = aws.account().calls[calls_before..].last().cloned().unwrap();
     assert_eq!((last_call.action.as_str(), name_in(&last_call.caller).as_str()), ("GetCallerIdentity", "deploy"));
     workspace.assert_no_leak(&["session/token+"]);
+}
+
+#[test]
+fn it_can_be_the_login_of_another_lease() {
+    let aws = Aws::start();
+    let workspace = with_short_sessions(Cli::Terraform, &aws, &[]);
+    aws.account().session_seconds = None;
+    let login = "shared_config_files = [ephemeral.lease_aws_credentials.it.config_file]\nprofile = \"lease\"";
+    workspace.write("token.tf", eks_token_as("it", login));
+    assert_eq!(signer(&aws, &tokens(&workspace, &["it"])["it"]), "deploy");
 }

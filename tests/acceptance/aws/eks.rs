@@ -132,3 +132,11 @@ fn a_failed_lookup_says_why() {
     workspace.config(eks_token_as("it", "").replace(CLUSTER, "arn:aws:eks:eu-west-1:111122223333:cluster/prod"));
     workspace.validate().fails().says("not its ARN");
 }
+
+#[test]
+fn an_oversized_token_gets_a_warning() {
+    let aws = Aws::start();
+    let workspace = workspace(Cli::Terraform, &aws, &[]);
+    set(workspace.env("AWS_SESSION_TOKEN", "tags".repeat(700)), aws.user("ci").env());
+    workspace.config(eks_token("it", "")).plan().succeeds().says("may refuse the EKS token for its size");
+}
