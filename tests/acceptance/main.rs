@@ -2,6 +2,7 @@
 
 mod atlas;
 mod aws;
+mod delivery;
 mod docs;
 mod exec;
 mod fakes;

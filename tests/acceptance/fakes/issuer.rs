@@ -78,6 +78,10 @@ impl Issuer {
         fs::read_dir(self.file("alive")).unwrap().count()
     }
 
+    pub fn revoke_all(&self) {
+        fs::read_dir(self.file("alive")).unwrap().for_each(|token| fs::remove_file(token.unwrap().path()).unwrap());
+    }
+
     pub fn expiry(token: &str) -> Timestamp {
         Timestamp::from_second(token.rsplit('-').next().unwrap().parse().unwrap()).unwrap()
     }

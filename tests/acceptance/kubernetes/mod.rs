@@ -1,1 +1,9 @@
+//! The `kubernetes` block and `lease_kubernetes_token`, against a real API server.
+
+mod certificates;
+mod connection;
+mod kubeconfig;
 pub mod long_apply;
+mod team;
+mod token;
+mod tunnel;

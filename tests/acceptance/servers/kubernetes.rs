@@ -5,12 +5,15 @@ use std::sync::{Arc, LazyLock, Mutex};
 use axum::extract::State;
 use axum::routing::post;
 use http::Method;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde_json::{Value as Json, json};
 
 use crate::support::{Server, eventually, free_port, http, send, serve, tool, unique};
 
 pub const ADMIN_TOKEN: &str = "token-of-the-cluster-admin";
+pub const CA_NAME: &str = "cluster CA";
+/// The server shows a certificate for this name only to a client that asks for it by SNI.
+pub const SNI_NAME: &str = "api.cluster.test";
 
 type Reviewer = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 type Reviewers = Arc<Mutex<Vec<Reviewer>>>;
@@ -19,8 +22,10 @@ type Reviewers = Arc<Mutex<Vec<Reviewer>>>;
 pub struct Kubernetes {
     /// `https://127.0.0.1:PORT`
     pub address: String,
-    /// In PEM form. It signs the server's certificate, and those of clients.
+    /// In PEM form.
     pub ca: String,
+    /// Signs the server's certificates, and those of clients.
+    pub authority: CertifiedIssuer<'static, KeyPair>,
     reviewers: Reviewers,
     _server: Server,
 }
@@ -45,10 +50,13 @@ impl Kubernetes {
         let (server, port, reviewers) = (Server::new(), free_port(), Reviewers::default());
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "cluster CA");
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        params.distinguished_name.push(DnType::CommonName, CA_NAME);
+        let authority =
+            CertifiedIssuer::self_signed(params, KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
+        let certificate =
+            |name: &str| CertificateParams::new([name.into()]).unwrap().signed_by(&key, &authority).unwrap();
+        fs::write(server.folder().join("sni.pem"), certificate(SNI_NAME).pem()).unwrap();
         let webhook = json!({
             "current-context": "it",
             "contexts": [{ "name": "it", "context": { "cluster": "it" } }],
@@ -59,7 +67,7 @@ impl Kubernetes {
 
         let mut command = Command::new(tool("kubernetes").join("bin/kube-apiserver"));
         for (flag, contents) in [
-            ("tls-cert-file", certificate.pem()),
+            ("tls-cert-file", certificate("127.0.0.1").pem()),
             ("tls-private-key-file", key.serialize_pem()),
             ("client-ca-file", authority.pem()),
             ("service-account-signing-key-file", key.serialize_pem()),
@@ -73,6 +81,7 @@ impl Kubernetes {
         command.args([
             &format!("--etcd-servers={}", start_etcd(&server)),
             &format!("--secure-port={port}"),
+            "--tls-sni-cert-key=sni.pem,tls-private-key-file",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
@@ -85,8 +94,13 @@ impl Kubernetes {
             "--watch-cache=false",
         ]);
         server.start(&command, port);
-        let cluster =
-            Self { address: format!("https://127.0.0.1:{port}"), ca: authority.pem(), reviewers, _server: server };
+        let cluster = Self {
+            address: format!("https://127.0.0.1:{port}"),
+            ca: authority.pem(),
+            authority,
+            reviewers,
+            _server: server,
+        };
         eventually("Kubernetes is ready", || cluster.call(ADMIN_TOKEN, Method::GET, "/readyz", Json::Null).0 == 200);
         cluster
     }
