@@ -2,18 +2,23 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::process::{ExitStatus, Stdio};
+use std::pin::pin;
+use std::process::Stdio;
 use std::time::Duration;
 
+use futures_util::future::{FusedFuture, FutureExt};
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
 use crate::{Error, Result, Secret};
 
 /// Far above any credential.
-const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+const MAX_OUTPUT_BYTES: usize = 1 << 20;
+/// Time to read what a program wrote to stderr just before it ended.
+const LAST_WORDS: Duration = Duration::from_millis(500);
 
 pub fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
@@ -70,36 +75,48 @@ pub async fn run(mut command: Command, input: Option<&Secret>, limit: Duration) 
         }
         Ok(())
     };
-    let finished = async { tokio::try_join!(child.wait(), read_bounded(stdout), read_bounded(stderr), feed) };
-    let (status, stdout, stderr, ()): (ExitStatus, _, _, _) = tokio::time::timeout(limit, finished)
-        .await
-        .map_err(|_| {
-            failed()
-                .detail(format!("It did not finish within {limit:?}."))
-                .remedy("It gets no terminal, so it must not ask questions.")
-                .transient()
-                .uncertain()
-        })?
-        .map_err(|error| failed().detail(format!("{error}.")).uncertain())?;
-    group.0 = None;
-    if status.success() {
-        return Ok(stdout);
-    }
+    let (mut printed, mut complaints) = (Vec::new(), Vec::new());
+    let finished = async {
+        let mut listening = pin!(read_bounded(stderr, &mut complaints).fuse());
+        let (status, (), ()) = tokio::select! {
+            Err(error) = &mut listening => Err(error),
+            ended = async { tokio::try_join!(child.wait(), read_bounded(stdout, &mut printed), feed) } => ended,
+        }?;
+        // A browser that it opened keeps stderr open, so the end of that is not waited for.
+        if !status.success() && !listening.is_terminated() {
+            let _ = timeout(LAST_WORDS, listening).await;
+        }
+        io::Result::Ok(status)
+    };
+    let failure = match timeout(limit, finished).await {
+        Ok(Ok(status)) => {
+            group.0 = None;
+            if status.success() {
+                return Ok(printed);
+            }
+            failed().detail(format!("It ended with {status}.")).remedy("Run it by hand to see why.")
+        }
+        Ok(Err(error)) => return Err(failed().detail(format!("{error}.")).uncertain()),
+        Err(_) => failed()
+            .detail(format!("It did not finish within {limit:?}."))
+            .remedy("It gets no terminal, so it must not ask questions.")
+            .transient()
+            .uncertain(),
+    };
     // A program that traces itself repeats its output on stderr.
-    String::from_utf8_lossy(&stdout).lines().for_each(|line| drop(Secret::new(line)));
-    Err(failed()
-        .detail(format!("It ended with {status}."))
-        .quote(String::from_utf8_lossy(&stderr))
-        .remedy("Run it by hand to see why."))
+    String::from_utf8_lossy(&printed).lines().for_each(|line| drop(Secret::new(line)));
+    Err(failure.quote(String::from_utf8_lossy(&complaints)))
 }
 
-async fn read_bounded(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    pipe.expect("it was piped").take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut bytes).await?;
-    if bytes.len() as u64 > MAX_OUTPUT_BYTES {
-        return Err(io::Error::other("It printed more than 1 MiB"));
+/// What has been read stays in `bytes` if this is cancelled.
+async fn read_bounded(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let mut pipe = pipe.expect("it was piped");
+    while pipe.read_buf(bytes).await? > 0 {
+        if bytes.len() > MAX_OUTPUT_BYTES {
+            return Err(io::Error::other("It printed more than 1 MiB"));
+        }
     }
-    Ok(bytes)
+    Ok(())
 }
 
 /// Kills a program that was given up on, and its children.
