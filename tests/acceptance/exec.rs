@@ -51,7 +51,11 @@ fn explains_a_failed_command_without_its_output(cli: Cli) {
         script("other_json", r#"echo "{\"access_token\": \"$HUSH\"}""#, ""),
         script("reads_stdin", "cat", ""),
         script("floods", "yes $HUSH", ""),
-        script("hangs", &format!("echo $HUSH; sleep 600 & echo $! > {pid_file:?}; wait"), r#"timeout = "3s""#),
+        script(
+            "hangs",
+            &format!("echo $HUSH; echo enter a code >&2; sleep 600 & echo $! > {pid_file:?}; wait"),
+            r#"timeout = "3s""#,
+        ),
         script(
             "expired",
             r#"echo '{"status": {"token": "stale", "expirationTimestamp": "2001-01-01T00:00:00Z"}}'"#,
@@ -70,7 +74,7 @@ fn explains_a_failed_command_without_its_output(cli: Cli) {
         .says("is JSON with no `status`")
         .says("is empty")
         .says("printed more than 1 MiB")
-        .says("did not finish within 3s")
+        .says("did not finish within 3s. enter a code")
         .says("It expired at 2001-01-01T00:00:00Z")
         .says("a client certificate and no token")
         .says("could not be started")
@@ -103,6 +107,14 @@ fn passes_arguments_and_variables_as_they_are() {
     consumer.finish().succeeds();
 }
 
+/// As a plugin does that opens a browser.
+#[test]
+fn does_not_wait_for_a_program_that_the_command_leaves_running() {
+    let workspace = Workspace::new(Cli::Terraform);
+    let browser = "while [ -e main.tf ]; do sleep 0.1; done > /dev/null";
+    workspace.config(script("it", &format!("{browser} & echo bare-token"), r#"timeout = "20s""#)).plan().succeeds();
+}
+
 #[test]
 fn reruns_a_command_that_reports_no_expiry_after_its_ttl() {
     let workspace = Workspace::new(Cli::Terraform);
@@ -113,6 +125,17 @@ fn reruns_a_command_that_reports_no_expiry_after_its_ttl() {
         fs::read_to_string(&consumer.values["file"]).unwrap() != consumer.values["token"]
     });
     consumer.finish().succeeds().never_says("Warning");
+}
+
+#[test]
+fn a_lost_token_with_no_known_expiry_is_reported_once() {
+    let workspace = Workspace::new(Cli::Terraform);
+    workspace.config(script("it", "echo bare-token-$$", r#"revoke_command = ["true"]"#));
+    let consumer = workspace.consume(&[("token", "ephemeral.lease_exec.it.token")]);
+    workspace.kill_providers();
+    consumer.fail();
+    workspace.plan().succeeds().says("Revoking it needs the token");
+    workspace.plan().succeeds().never_says("Warning");
 }
 
 #[test]
@@ -129,5 +152,5 @@ fn a_failed_revocation_fails_the_run_and_is_reported_by_the_next() {
     workspace.config(issuer.config(&(issuer.revoke_command() + "revoke_on_close = false")));
     workspace.plan().succeeds().says("An earlier run left credentials active").says("The token that `sh` printed at");
     assert_eq!(issuer.alive(), 2, "a token that was kept on purpose was revoked");
-    workspace.lease(&["status"]).succeeds();
+    workspace.lease(&["status"]).fails().says("The token that `sh` printed at");
 }

@@ -59,6 +59,7 @@ pub struct Output {
 pub struct Handle {
     command: PathBuf,
     issued_at: Timestamp,
+    expires: bool,
     has_revoker: bool,
     /// The ledger must hold no token, and nothing that a later run would execute.
     #[serde(skip)]
@@ -113,6 +114,7 @@ impl Kind for Exec {
         let handle = Handle {
             command: plugin.command,
             issued_at,
+            expires: credential.expires_at.is_some(),
             has_revoker: revoker.is_some(),
             revoker: revoker.map(|(command, arguments)| (program(command, arguments), token.clone())),
         };
@@ -123,7 +125,9 @@ impl Kind for Exec {
 
     async fn revoke(_: &Commands, handle: &Handle) -> Result<()> {
         let (revoker, token) = handle.revoker.as_ref().ok_or_else(|| {
-            Error::new("Revoking it needs the token, which only the run that made it had").untraceable()
+            let lost = Error::new("Revoking it needs the token, which only the run that made it had");
+            // Nothing would ever end the reports of one that has no known expiry.
+            if handle.expires { lost } else { lost.untraceable() }
         })?;
         process::run(revoker.command(), Some(token), DEFAULT_TIMEOUT).await.map(drop)
     }

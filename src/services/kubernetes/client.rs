@@ -184,10 +184,12 @@ impl Kubernetes {
     /// An error that quotes what the API server said.
     pub fn explain(reply: &Reply, summary: impl Into<String>) -> Error {
         let status: Json = reply.json().unwrap_or_default();
-        let error = reply.error_saying(summary, status["message"].as_str().unwrap_or(&reply.text()));
+        let message = status["message"].as_str().map_or_else(|| reply.text(), Into::into);
         if reply.status == StatusCode::UNAUTHORIZED {
-            return error.remedy("Check that the login is for this cluster, and has not expired.");
+            return reply
+                .error_saying("Kubernetes refused the login", message)
+                .remedy("Check that the login is for this cluster, and has not expired.");
         }
-        error
+        reply.error_saying(summary, message)
     }
 }

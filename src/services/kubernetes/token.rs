@@ -16,13 +16,17 @@ const SHORTEST_TTL: SignedDuration = SignedDuration::from_mins(10);
 /// The API's own default.
 const DEFAULT_TTL: SignedDuration = SignedDuration::from_hours(1);
 
+const NOT_YET_MADE: &str = "Terraform opens at plan whatever `depends_on` says. If this apply creates the service account, name it by a value that is known only then:\n    service_account = basename(kubernetes_service_account_v1.NAME.id)";
+
 /// A service account's token that stops working when the run ends. It is bound to an empty Secret
 /// of its own, which has the label `app.kubernetes.io/managed-by=terraform-provider-lease`.
 ///
 /// In the service account's namespace, the login needs `create` on `serviceaccounts/token`, and
 /// `create` and `delete` on `secrets`. With `revoke_on_close = false` it needs only the first.
 ///
-/// An empty `kubeconfig {}` points at the cluster of the connection, without its proxy.
+/// An empty `kubeconfig {}` points at the cluster of the connection, without its proxy. For a
+/// service account that the same apply creates, set `service_account` to `basename()` of its `id`,
+/// which makes the CLI wait for it.
 #[derive(JsonSchema)]
 pub struct KubernetesToken;
 
@@ -141,12 +145,7 @@ impl Kind for KubernetesToken {
         let path = ["api", "v1", "namespaces", namespace, "serviceaccounts", account, "token"];
         let reply = client.call(Method::POST, &path, Some(&json!({ "spec": spec }))).await?;
         if !reply.is_success() {
-            let error = Kubernetes::explain(&reply, "Kubernetes issued no token");
-            return Err(match reply.status {
-                StatusCode::FORBIDDEN => error.remedy(format!("Grant the login `create` on `serviceaccounts/token` in namespace {namespace}.")),
-                StatusCode::NOT_FOUND => error.remedy(format!("Check that it exists in namespace {namespace}. If this apply creates it, make `service_account` depend on a value that is known only then, such as its uid: Terraform opens at plan whatever `depends_on` says.")),
-                _ => error,
-            });
+            return Err(token_error(&reply, namespace));
         }
         let TokenRequest { spec, status: Status { token } } = reply.json()?;
         let Cluster { host, ca, .. } = client.cluster();
@@ -193,10 +192,24 @@ async fn delete_secret(client: &Kubernetes, namespace: &str, name: &str) -> Resu
 
 fn secret_error(reply: &Reply, verb: &str, namespace: &str) -> Error {
     let error = Kubernetes::explain(reply, format!("Cannot {verb} the Secret that makes the token revocable"));
-    if reply.status != StatusCode::FORBIDDEN {
-        return error;
+    match reply.status {
+        StatusCode::FORBIDDEN => error
+            .remedy(format!("Grant the login `create` and `delete` on `secrets` in namespace {namespace}."))
+            .remedy("Or set `revoke_on_close = false`, for tokens that stay valid until they expire."),
+        StatusCode::NOT_FOUND if verb == "create" => error.remedy(NOT_YET_MADE),
+        _ => error,
     }
-    error.remedy(format!(
-        "Grant the login `create` and `delete` on `secrets` in namespace {namespace}. Or set `revoke_on_close = false`, for tokens that stay valid until they expire."
-    ))
+}
+
+fn token_error(reply: &Reply, namespace: &str) -> Error {
+    let error = Kubernetes::explain(reply, "Kubernetes issued no token");
+    match reply.status {
+        StatusCode::FORBIDDEN => {
+            error.remedy(format!("Grant the login `create` on `serviceaccounts/token` in namespace {namespace}."))
+        }
+        StatusCode::NOT_FOUND => {
+            error.remedy(format!("Check that it exists in namespace {namespace}.")).remedy(NOT_YET_MADE)
+        }
+        _ => error,
+    }
 }

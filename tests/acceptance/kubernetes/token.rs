@@ -96,6 +96,22 @@ fn kubectl_gets_new_tokens_and_closing_revokes_them_all() {
 }
 
 #[test]
+fn waits_for_a_service_account_that_the_same_apply_creates() {
+    let (team, workspace) = (Team::new(), Workspace::with_providers(Cli::Terraform, &["kubernetes"]));
+    for (name, value) in team.cluster.env(ADMIN_TOKEN) {
+        workspace.env(name, value);
+    }
+    let metadata = format!("metadata {{\nname = \"new\"\nnamespace = {:?}\n}}", team.namespace);
+    workspace.write("account.tf", format!("resource \"kubernetes_service_account_v1\" \"NAME\" {{\n{metadata}\n}}"));
+    let config = |account| team.lease("it", "").replace("\"app\"", account);
+    let advice = "basename(kubernetes_service_account_v1.NAME.id)";
+    workspace.config(config("kubernetes_service_account_v1.NAME.metadata[0].name")).plan().fails().says(advice);
+    let consumer = workspace.config(config(advice)).consume(&[TOKEN]);
+    assert_eq!(team.cluster.user_of(&consumer.values["token"]), Some(team.user_name("new")));
+    consumer.finish().succeeds();
+}
+
+#[test]
 fn the_next_run_revokes_what_a_killed_provider_left() {
     let team = Team::new();
     let workspace = team.workspace(Cli::Terraform, &team.login(ALL_RIGHTS));
