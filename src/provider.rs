@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -164,7 +164,9 @@ impl Handler for Provider {
         let results = open.results.merged(delivered.clone());
         let paths = delivered.strings().filter(|result| result.contains(&id));
         self.engine.provides(&open.lease, secrets.flat_map(|secret| results.get(&secret.name).strings()).chain(paths));
-        Ok(Opened { id, result: block.overlay(config, &results), renew_at: open.renew_at })
+        // Starting delivery may have taken a while.
+        let renew_at = open.renew_at.map(|time| time.max(Timestamp::now() + SignedDuration::from_millis(100)));
+        Ok(Opened { id, result: block.overlay(config, &results), renew_at })
     }
 
     async fn renew(&self, id: &str) -> Option<Timestamp> {

@@ -11,7 +11,13 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 
 /// Every secret that this process has seen. Servers echo requests in their errors.
-static KNOWN: Mutex<Vec<Secret>> = Mutex::new(Vec::new());
+static KNOWN: Mutex<Known> = Mutex::new(Known { new: Vec::new(), spellings: BTreeSet::new() });
+
+/// Most runs quote nothing, so a secret is spelled out only when it is first looked for.
+struct Known {
+    new: Vec<Secret>,
+    spellings: BTreeSet<String>,
+}
 
 /// Anything shorter also occurs inside ordinary words, and is hidden only where it stands alone.
 const DISTINCTIVE_LEN: usize = 8;
@@ -24,7 +30,7 @@ pub struct Secret(Arc<SecretString>);
 impl Secret {
     pub fn new(value: impl Into<String>) -> Self {
         let secret = Self(Arc::new(value.into().into()));
-        KNOWN.lock().unwrap().push(secret.clone());
+        KNOWN.lock().unwrap().new.push(secret.clone());
         secret
     }
 
@@ -73,9 +79,10 @@ impl Serialize for Revealed {
 
 /// Hides every known secret in `text`, in each spelling that a request gives it.
 pub fn redact(text: &str) -> String {
-    let spellings: BTreeSet<_> = KNOWN.lock().unwrap().iter().flat_map(|secret| spellings(secret.expose())).collect();
+    let known = &mut *KNOWN.lock().unwrap();
+    known.spellings.extend(known.new.drain(..).flat_map(|secret| spellings(secret.expose())));
     let mut hidden = vec![false; text.len()];
-    for spelling in spellings.iter().filter(|spelling| !spelling.is_empty()) {
+    for spelling in known.spellings.iter().filter(|spelling| !spelling.is_empty() && text.contains(*spelling)) {
         for (start, _) in text.match_indices(spelling) {
             let end = start + spelling.len();
             let inside_word =

@@ -120,7 +120,11 @@ impl RunDir {
     fn base() -> PathBuf {
         std::path::absolute(std::env::temp_dir())
             .ok()
-            .filter(|base| base.as_os_str().len() <= MAX_TEMP_DIR_BYTES && base.is_dir())
+            // The handshake line is text, with `|` between its fields.
+            .filter(|base| {
+                base.is_dir()
+                    && base.to_str().is_some_and(|text| text.len() <= MAX_TEMP_DIR_BYTES && !text.contains(['|', '\n']))
+            })
             .unwrap_or_else(|| "/tmp".into())
     }
 

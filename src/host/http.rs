@@ -24,6 +24,9 @@ const FAULT_PATIENCE: Duration = Duration::from_secs(5);
 /// Rate limits are counted by the minute.
 const RATE_LIMIT_PATIENCE: Duration = Duration::from_secs(90);
 
+/// `fd00:ec2::`, where AWS serves credentials to hosts without IPv4.
+const AWS_METADATA_NETWORK: [u16; 2] = [0xfd00, 0xec2];
+
 /// A connection pool for one service. Clones share it.
 #[derive(Clone)]
 pub struct Http {
@@ -119,7 +122,7 @@ impl Http {
 fn is_local(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_link_local(),
-        Some(Host::Ipv6(ip)) => ip.is_loopback(),
+        Some(Host::Ipv6(ip)) => ip.is_loopback() || ip.segments()[..2] == AWS_METADATA_NETWORK,
         Some(Host::Domain(name)) => name == "localhost" || name == "metadata.google.internal",
         None => false,
     }

@@ -24,6 +24,9 @@ use crate::host::{Env, sha256_hex};
 use crate::schema::{self, Block, Diagnostic, Value, decode, rfc3339};
 use crate::{Error, Result};
 
+/// How long Shutdown waits for the answer to a create that is under way.
+const CREATE_LIMIT: Duration = Duration::from_secs(15);
+
 #[derive(Deserialize, JsonSchema)]
 struct RenewalArgs {
     /// Renew at least this often, where the credential can be renewed. By default, at about two
@@ -60,6 +63,8 @@ pub struct Engine {
     reuse: Reuse,
     table: Mutex<Table>,
     tasks: TaskTracker,
+    /// The calls that create a credential and have not been answered.
+    creates: TaskTracker,
     shutdown: CancellationToken,
     has_warned_of_queue: AtomicBool,
 }
@@ -83,6 +88,7 @@ impl Engine {
             reuse: Reuse::default(),
             table: Mutex::default(),
             tasks: TaskTracker::new(),
+            creates: TaskTracker::new(),
             shutdown: CancellationToken::new(),
             has_warned_of_queue: false.into(),
         }
@@ -136,6 +142,7 @@ impl Engine {
             kept: slot.is_some() || decode::<RevocationArgs>(config)?.revoke_on_close == Some(false),
             slot,
             tasks: self.tasks.clone(),
+            creates: self.creates.clone(),
             held: Mutex::default(),
         };
         let holds_on_parents: Vec<_> = {
@@ -235,6 +242,8 @@ impl Engine {
     pub async fn shut_down(&self) {
         self.shutdown.cancel();
         self.tasks.close();
+        self.creates.close();
+        let _ = timeout(CREATE_LIMIT, self.creates.wait()).await;
         let connections =
             || self.connections.lock().unwrap().values().filter_map(|cell| cell.get().cloned()).collect::<Vec<_>>();
         let mut limit = CLOSE_LIMIT;

@@ -36,6 +36,7 @@ pub struct Keeper {
     /// Where it is kept for later runs, with `reuse`.
     pub slot: Option<Slot>,
     pub tasks: TaskTracker,
+    pub creates: TaskTracker,
     /// The newest comes last. Consumers cache, so the older ones stay valid.
     pub held: Mutex<Vec<Held>>,
 }
@@ -44,7 +45,7 @@ impl Keeper {
     /// Issues a credential and makes it the current one. A failure leaves nothing behind, or
     /// adds to `report` what it left.
     pub async fn issue(&self, report: &mut Vec<Diagnostic>) -> Result<Value> {
-        let draft = Draft::new(self.connection.clone(), self.kept);
+        let draft = Draft::new(self.connection.clone(), self.kept, self.creates.clone());
         let abandoned = async {
             self.lease.released().await;
             draft.undoable().await;

@@ -4,6 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::erased::{Credential, Typed};
 use super::held::Held;
@@ -55,18 +57,30 @@ pub struct Draft {
     connection: Arc<Connection>,
     /// What may exist so far, and whether it surely does.
     progress: watch::Sender<Option<(Held, bool)>>,
+    /// Shutdown waits for these, since only its answer tells what a create has made.
+    creates: TaskTracker,
+    unanswered_create: Mutex<Option<TaskTrackerToken>>,
     pub(super) warnings: Mutex<Vec<Error>>,
 }
 
 impl Draft {
-    pub(super) fn new(connection: Arc<Connection>, kept: bool) -> Arc<Self> {
+    pub(super) fn new(connection: Arc<Connection>, kept: bool, creates: TaskTracker) -> Arc<Self> {
         let name = format!("lease-{}", random_hex(8));
-        Arc::new(Self { name, kept, connection, progress: watch::Sender::new(None), warnings: Mutex::default() })
+        Arc::new(Self {
+            name,
+            kept,
+            connection,
+            progress: watch::Sender::new(None),
+            creates,
+            unanswered_create: Mutex::default(),
+            warnings: Mutex::default(),
+        })
     }
 
     pub(super) fn record(&self, credential: Arc<dyn Credential>, expires_at: Option<Timestamp>, exists: bool) -> Held {
         let held = Held { name: self.name.clone(), connection: self.connection.clone(), credential, expires_at };
         held.record(None);
+        *self.unanswered_create.lock().unwrap() = (!exists).then(|| self.creates.token());
         self.progress.send_replace(Some((held.clone(), exists)));
         held
     }
@@ -78,6 +92,7 @@ impl Draft {
 
     /// What has to be revoked now that `issue` has failed.
     pub(super) fn remains(&self, failure: &Error) -> Option<Held> {
+        self.unanswered_create.lock().unwrap().take();
         let (held, exists) = self.progress.send_replace(None)?;
         if exists || failure.is_uncertain() {
             return Some(held);

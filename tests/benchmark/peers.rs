@@ -4,7 +4,9 @@
 
 #![allow(clippy::print_stdout, reason = "the figures are the output")]
 
+mod eks;
 mod measure;
+mod proxy;
 mod vault;
 
 #[allow(dead_code, unused_imports, unused_macros, reason = "shared with the tests")]
@@ -18,7 +20,12 @@ mod servers {
     pub mod vault;
 }
 
-const PARTS: &[(&str, fn())] = &[("vault", vault::beside_the_official_provider), ("scale", vault::at_scale)];
+const PARTS: &[(&str, fn())] = &[
+    ("vault", vault::beside_the_official_provider),
+    ("scale", vault::at_scale),
+    ("eks", eks::beside_aws),
+    ("proxy", proxy::beside_a_direct_call),
+];
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();

@@ -7,7 +7,8 @@ use http::{Method, StatusCode};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value as Json, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::Vault;
 use super::api::segments;
@@ -59,8 +60,11 @@ struct Read {
     lease_duration: u32,
     #[serde(default)]
     renewable: bool,
-    data: Map<String, Json>,
+    data: Fields,
 }
+
+/// Left as Vault wrote them, so that no number loses a digit.
+type Fields = BTreeMap<String, Box<RawValue>>;
 
 #[async_trait]
 impl Kind for VaultSecret {
@@ -193,17 +197,17 @@ async fn read(vault: &Vault, token: &Token, path: &str, args: &Args, route: &Rou
     .at("path"))
 }
 
-fn output(mut data: Map<String, Json>, lease_id: Option<String>, route: &Route) -> Output {
+fn output(mut data: Fields, lease_id: Option<String>, route: &Route) -> Output {
     if route.mount.as_ref().is_none_or(Mount::is_kv2)
         && data.contains_key("metadata")
-        && let Some(Json::Object(stored)) = data.get_mut("data")
+        && let Some(Ok(stored)) = data.get("data").map(|stored| serde_json::from_str(stored.get()))
     {
-        data = std::mem::take(stored);
+        data = stored;
     }
-    let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let text = |value: &RawValue| serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned());
     Output {
         data: data.iter().map(|(name, value)| (name.clone(), Secret::new(text(value)).reveal())).collect(),
-        data_json: Secret::new(Json::Object(data).to_string()).reveal(),
+        data_json: Secret::new(serde_json::to_string(&data).expect("it came from JSON")).reveal(),
         lease_id,
     }
 }

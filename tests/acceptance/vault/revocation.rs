@@ -189,6 +189,8 @@ fn an_open_that_is_under_way_when_the_cli_dies_is_revoked() {
     plan.until("Vault has made the user", |_| slow.hits() > 0);
     plan.signal_group(Signal::KILL);
     plan.wait();
+    // Longer than Shutdown waits for a revocation.
+    std::thread::sleep(Duration::from_secs(7));
     assert_eq!(scene.role.users(), 1);
     slow.lift();
     eventually("nothing is left", || scene.role.users() == 0 && scene.workspace.provider_pids().is_empty());

@@ -3,8 +3,8 @@
 use serde_json::{Value as Json, json};
 
 use super::IT;
-use crate::servers::vault::Vault;
-use crate::support::{Cli, Values, Workspace, unique};
+use crate::servers::vault::{ROOT_TOKEN, Vault};
+use crate::support::{Cli, Values, Workspace, http, send, unique};
 
 fn read(path: &str, grants: &[(&str, &str)], more: &str) -> Values {
     let (vault, workspace) = (Vault::shared(), Workspace::new(Cli::Terraform));
@@ -20,6 +20,12 @@ fn read(path: &str, grants: &[(&str, &str)], more: &str) -> Values {
     let values = apply.values.clone();
     apply.finish().succeeds().never_says("Warning");
     values
+}
+
+fn kv1_path() -> String {
+    let mount = unique("kv");
+    Vault::shared().write(&format!("sys/mounts/{mount}"), json!({ "type": "kv" }));
+    format!("{mount}/app")
 }
 
 fn parsed(text: &str) -> Json {
@@ -45,11 +51,19 @@ fn a_kv2_secret_is_unwrapped_and_needs_only_read() {
     assert_eq!(parsed(&read(&path, &[(&path, "read")], "")["json"]), json!({ "password": "new" }));
 }
 
+/// Version 2 of the engine rounds such a number itself.
+#[test]
+fn a_long_number_keeps_every_digit() {
+    let (vault, path) = (Vault::shared(), kv1_path());
+    let stored = r#"{"id":123456789012345678901234567890}"#;
+    let write = http().post(format!("{}/v1/{path}", vault.address)).header("x-vault-token", ROOT_TOKEN);
+    assert_eq!(send(write.body(stored)).0, 204);
+    assert_eq!(read(&path, &[(&path, "read")], "")["json"], stored);
+}
+
 #[test]
 fn a_kv1_secret_that_looks_like_kv2_is_left_as_it_is() {
-    let mount = unique("kv");
-    Vault::shared().write(&format!("sys/mounts/{mount}"), json!({ "type": "kv" }));
-    let (path, stored) = (format!("{mount}/app"), json!({ "data": { "a": "b" }, "metadata": {} }));
+    let (path, stored) = (kv1_path(), json!({ "data": { "a": "b" }, "metadata": {} }));
     Vault::shared().write(&path, stored.clone());
     let values = read(&path, &[(&path, "read")], "");
     assert_eq!((parsed(&values["json"]), values.get("end")), (stored, None));
