@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use super::{LEFT_ACTIVE, assert_settled, crash, states};
+use super::{LEFT_ACTIVE, assert_settled, crash, kill_provider, states};
+use crate::fakes::faults::Fault;
+use crate::fakes::relay;
 use crate::servers::vault::{DatabaseRole, ROOT_TOKEN, Vault};
 use crate::support::{Cli, Workspace, eventually, on_both_clis};
 
@@ -10,6 +12,7 @@ on_both_clis!(
     the_next_run_revokes_the_lease_and_token_of_a_killed_provider,
     a_lease_that_the_login_may_not_revoke_is_reported_until_it_expires,
     a_stuck_lease_is_swept_once_the_engine_is_fixed,
+    a_lease_that_was_being_made_at_the_kill_goes_with_its_token,
 );
 
 /// With a login that may read the role and has `update` on `grants`.
@@ -73,6 +76,35 @@ fn a_stuck_lease_is_swept_once_the_engine_is_fixed(cli: Cli) {
     vault.write(&format!("database/roles/{}", role.name), fixed);
     workspace.lease(&["sweep"]).succeeds().says("Revoked: Vault lease");
     assert_eq!(role.users(), 0);
+    assert_settled(&workspace);
+}
+
+/// Kills the provider when Vault has made the lease and has not said so yet.
+fn kill_during_the_create(workspace: &Workspace, role: &DatabaseRole) {
+    let (address, faults) = relay::with_faults(&Vault::shared().address);
+    let held = faults.times(1, "GET", &format!("/v1/{}", role.path), Fault::HoldReply);
+    let mut run = workspace.env("VAULT_ADDR", address).spawn(&["plan"]);
+    run.until("the reply is held", |_| held.hits() == 1);
+    kill_provider(workspace);
+    run.wait();
+    assert_eq!((role.users(), states(workspace)), (1, vec!["left_behind".into()]));
+}
+
+fn a_lease_that_was_being_made_at_the_kill_goes_with_its_token(cli: Cli) {
+    let role = Vault::shared().database_role(json!({}));
+    let workspace = workspace(cli, &role, &["auth/token/create", "auth/token/revoke-accessor"]);
+    kill_during_the_create(&workspace, &role);
+    workspace.plan().succeeds().never_says("Warning");
+    eventually("Vault has revoked it", || role.users() == 0);
+    assert_settled(&workspace);
+}
+
+#[test]
+fn a_lease_that_nothing_names_is_reported_once() {
+    let role = Vault::shared().database_role(json!({}));
+    let workspace = workspace(Cli::Terraform, &role, &["sys/leases/revoke"]);
+    kill_during_the_create(&workspace, &role);
+    workspace.plan().succeeds().says(LEFT_ACTIVE).says(&format!("vault list sys/leases/lookup/{}", role.path));
     assert_settled(&workspace);
 }
 
