@@ -72,8 +72,8 @@ fn run(command: Option<Command>, env: &Env) -> Result<Report> {
     Ok(match command {
         None => Cli::command().render_long_help().into(),
         Some(Command::Install(args)) => install::run(args, env)?.into(),
-        Some(Command::Status(args)) => status::run(args, env),
-        Some(Command::Sweep(args)) => block_on(sweep::run(args, env)),
+        Some(Command::Status(args)) => status::run(args, env)?,
+        Some(Command::Sweep(args)) => block_on(sweep::run(args, env))?,
         Some(Command::ExecCredential { socket, lease }) => helper::exec_credential(&socket, &lease, env)?.into(),
         Some(Command::AwsCredentials { socket, lease }) => helper::aws_credentials(&socket, &lease)?.into(),
     })

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Report;
+use crate::Result;
 use crate::host::Env;
 use crate::lease::ledger::{Entry, Journal, Ledger, Scope};
 use crate::lease::reuse::Store;
@@ -23,9 +24,19 @@ pub enum State {
     LeftBehind,
     /// Its process is still running.
     InUse,
+    /// It no longer works, but has left an object that `sweep` removes.
+    Expired,
     /// It is kept for later runs, on purpose.
     Reused,
     Notice,
+    /// A journal, which may or may not list something.
+    Unreadable,
+}
+
+impl State {
+    pub fn needs_sweep(self) -> bool {
+        matches!(self, Self::LeftBehind | Self::Expired)
+    }
 }
 
 #[derive(Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -42,14 +53,25 @@ pub struct Row {
 
 pub fn rows(env: &Env) -> Vec<Row> {
     let mut rows = Vec::new();
-    for contents in Ledger::new(env).paths(None).iter().filter_map(|path| Journal::read(path)) {
+    for path in Ledger::new(env).paths(None) {
+        let read = Journal::read(&path).inspect_err(|error| {
+            rows.push(Row {
+                state: State::Unreadable,
+                scope: Scope::default(),
+                description: path.display().to_string(),
+                expires_at: None,
+                detail: Some(format!("It may list credentials, but cannot be read: {error}.")),
+                removal: None,
+            })
+        });
+        let Ok(Some(contents)) = read else { continue };
         let state = if contents.is_abandoned { State::LeftBehind } else { State::InUse };
         for entry in contents.entries.into_values() {
             let scope = contents.journal.scope.clone();
             match entry {
-                Entry::Owed(owed) if owed.has_expired() => {}
+                Entry::Owed(owed) if owed.is_over() => {}
                 Entry::Owed(owed) => rows.push(Row {
-                    state,
+                    state: if contents.is_abandoned && owed.has_expired() { State::Expired } else { state },
                     scope,
                     description: owed.credential,
                     expires_at: owed.expires_at.map(rfc3339),
@@ -79,7 +101,8 @@ pub fn rows(env: &Env) -> Vec<Row> {
     rows
 }
 
-pub fn run(args: Args, env: &Env) -> Report {
+pub fn run(args: Args, env: &Env) -> Result<Report> {
+    Ledger::new(env).check()?;
     let rows = rows(env);
     let is_clean = rows.iter().all(|row| row.state != State::LeftBehind);
     let text = match (args.json, is_clean) {
@@ -89,7 +112,7 @@ pub fn run(args: Args, env: &Env) -> Report {
             format!("{}To revoke what was left behind, run: terraform-provider-lease sweep", table(&rows))
         }
     };
-    Report { text, is_clean }
+    Ok(Report { text, is_clean })
 }
 
 pub fn table(rows: &[Row]) -> String {
@@ -105,11 +128,13 @@ pub fn table(rows: &[Row]) -> String {
         let (state, no_expiry) = match row.state {
             State::LeftBehind => ("left behind", "never"),
             State::InUse => ("in use", "never"),
+            State::Expired => ("expired", "-"),
+            State::Unreadable => ("unreadable", "-"),
             State::Reused => ("reused", "never"),
             State::Notice => ("notice", "-"),
         };
         table += &line(state, row.expires_at.as_deref().unwrap_or(no_expiry), &row.scope.address, &row.description);
-        let notes = row.detail.iter().chain(row.removal.iter().filter(|_| row.state == State::LeftBehind));
+        let notes = row.detail.iter().chain(row.removal.iter().filter(|_| row.state.needs_sweep()));
         table.extend(
             notes.flat_map(|note| note.lines()).filter(|note| !note.is_empty()).map(|note| format!("    {note}\n")),
         );

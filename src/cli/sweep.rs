@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::Report;
-use super::status::{Row, State, rows};
+use super::status::{Row, State, rows, table};
 use crate::host::Env;
 use crate::lease::Connection;
 use crate::lease::ledger::{Ledger, Scope};
 use crate::lease::reuse::Store;
-use crate::lease::sweep::{Finding, discard_settled, sweep};
+use crate::lease::sweep::{Finding, discard_settled, sweep, wait_for_ending};
 use crate::provider::services;
 use crate::registry::KINDS;
 use crate::schema::Value;
@@ -22,16 +22,18 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub async fn run(args: Args, env: &Env) -> Report {
+pub async fn run(args: Args, env: &Env) -> Result<Report> {
     let ledger = Ledger::new(env);
+    ledger.check()?;
+    wait_for_ending(&ledger).await;
     let mut lines = Vec::new();
     let mut is_clean = true;
     let mut left = BTreeMap::<Scope, Vec<Row>>::new();
-    for row in rows(env).into_iter().filter(|row| row.state == State::LeftBehind) {
+    for row in rows(env).into_iter().filter(|row| row.state.needs_sweep()) {
         left.entry(row.scope.clone()).or_default().push(row);
     }
     let mut findings = Vec::new();
-    for (scope, rows) in left {
+    for (scope, mut rows) in left {
         match connect(&scope, env).await {
             Ok(connection) if !args.dry_run => {
                 let found = Mutex::default();
@@ -40,7 +42,8 @@ pub async fn run(args: Args, env: &Env) -> Report {
                 findings.extend(found.into_inner().unwrap());
             }
             reach => {
-                is_clean = false;
+                rows.retain(|row| row.state == State::LeftBehind);
+                is_clean &= rows.is_empty();
                 lines.extend(rows.iter().map(|row| match &reach {
                     Ok(_) => format!("Would revoke: {}", row.description),
                     Err(error) => format!(
@@ -66,10 +69,15 @@ pub async fn run(args: Args, env: &Env) -> Report {
         ),
         Finding::Notice(notice) => format!("{}\n{}", notice.summary(), indented(&notice.explanation())),
     }));
-    if is_clean {
-        lines.push("Nothing is left behind.".into());
-    }
-    Report { text: lines.join("\n"), is_clean }
+    let mut untouched = rows(env);
+    untouched.retain(|row| matches!(row.state, State::InUse | State::Expired | State::Unreadable));
+    let verdict = match (is_clean, untouched.is_empty()) {
+        (true, true) => "Nothing is left behind.",
+        (true, false) => "Nothing else is left behind.",
+        (false, _) => "",
+    };
+    lines.push(table(&untouched) + verdict);
+    Ok(Report { text: lines.join("\n"), is_clean })
 }
 
 /// The ledger only says which connection is wanted. A login goes where the environment says.

@@ -28,6 +28,7 @@ impl Held {
             credential: self.credential.describe(),
             removal: self.credential.removal(),
             expires_at: self.expiry_despite(failure),
+            outlasts_expiry: self.credential.outlasts_expiry(),
             failure: failure.map(Error::cause),
             handle: self.credential.to_json(),
         };
@@ -60,7 +61,10 @@ impl Held {
             .context("A credential is still active")
             .detail(format!("{what} was not revoked. {end}"))
             .remedy(self.credential.removal())
-            .remedy("The next run tries again, and so does:\n    terraform-provider-lease sweep")
+            .remedy(match self.connection.journal.is_on_disk() {
+                true => "The next run tries again, and so does:\n    terraform-provider-lease sweep",
+                false => "No later run will try again, since the ledger could not be written. To keep one, set LEASE_STATE_DIR to a writable folder.",
+            })
     }
 }
 

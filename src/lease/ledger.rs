@@ -13,13 +13,15 @@ use std::sync::Mutex;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::host::{Env, files, random_hex, sha256_hex};
+use crate::{Error, Result};
 
 const VERSION: u32 = 1;
+/// The id of the line that a process writes when it starts to shut down.
+const ENDING: &str = "ending";
 
 /// Where credentials live.
-#[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Scope {
     pub service: String,
     pub address: String,
@@ -50,6 +52,8 @@ pub struct Owed {
     pub credential: String,
     pub removal: String,
     pub expires_at: Option<Timestamp>,
+    /// Expiry leaves an object behind, which revoking removes.
+    pub outlasts_expiry: bool,
     pub failure: Option<String>,
     pub handle: serde_json::Value,
 }
@@ -79,6 +83,19 @@ impl Ledger {
         Journal { path: self.folder.as_ref().map(|folder| folder.join(name)), scope, file: Mutex::default() }
     }
 
+    /// Fails if [`Self::paths`] would find nothing because it cannot look.
+    pub fn check(&self) -> Result<()> {
+        let unreadable = Error::new("Could not read the ledger")
+            .remedy("Set LEASE_STATE_DIR to a folder that both the run and this command can write.");
+        let Some(folder) = &self.folder else { return Err(unreadable.detail("HOME is not set.")) };
+        match fs::read_dir(folder) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(unreadable.quote(format!("{}: {error}", folder.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The journals of one scope, or of all.
     pub fn paths(&self, scope: Option<&Scope>) -> Vec<PathBuf> {
         let prefix = scope.map(Scope::file_prefix).unwrap_or_default();
@@ -105,6 +122,7 @@ struct JournalFile {
     unsettled: HashSet<String>,
     /// It has lines that another version wrote, so it is not ours to delete.
     is_foreign: bool,
+    last_write_worked: bool,
 }
 
 /// What a journal says.
@@ -113,19 +131,25 @@ pub struct Contents {
     pub entries: BTreeMap<String, Entry>,
     /// False while the process that writes it lives.
     pub is_abandoned: bool,
+    /// Its process has begun to shut down.
+    pub is_ending: bool,
 }
 
 impl Journal {
-    /// Reads a journal, and takes it over if its process has died. None if it says nothing to us.
-    pub fn read(path: &Path) -> Option<Contents> {
-        let file = OpenOptions::new().read(true).append(true).open(path).or_else(|_| File::open(path)).ok()?;
+    /// Reads a journal, and takes it over if its process has died. None if it is gone or says nothing.
+    pub fn read(path: &Path) -> io::Result<Option<Contents>> {
+        let file = match OpenOptions::new().read(true).append(true).open(path).or_else(|_| File::open(path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
         let is_abandoned = file.try_lock().is_ok();
-        let (mut scope, mut entries, mut is_foreign) = (None, BTreeMap::new(), false);
+        let (mut scope, mut entries, mut is_foreign, mut is_ending) = (None, BTreeMap::new(), false, false);
         for bytes in BufReader::new(&file).split(b'\n').map_while(Result::ok) {
             match serde_json::from_slice::<Line>(&bytes) {
                 Ok(line)
                     if line.version == VERSION && *scope.get_or_insert_with(|| line.scope.clone()) == line.scope =>
                 {
+                    is_ending |= line.id == ENDING;
                     match line.entry {
                         Some(entry) => entries.insert(line.id, entry),
                         None => entries.remove(&line.id),
@@ -135,13 +159,17 @@ impl Journal {
                 _ => is_foreign |= serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).is_ok(),
             }
         }
+        let Some(scope) = scope else {
+            return if is_foreign { Err(io::Error::other("another version wrote it")) } else { Ok(None) };
+        };
         let file = JournalFile {
             locked: is_abandoned.then_some(file),
             unsettled: entries.keys().cloned().collect(),
             is_foreign,
+            last_write_worked: true,
         };
-        let journal = Self { scope: scope?, path: is_abandoned.then(|| path.into()), file: Mutex::new(file) };
-        Some(Contents { journal, entries, is_abandoned })
+        let journal = Self { scope, path: is_abandoned.then(|| path.into()), file: Mutex::new(file) };
+        Ok(Some(Contents { journal, entries, is_abandoned, is_ending }))
     }
 
     pub fn put(&self, id: &str, entry: Entry) {
@@ -156,6 +184,18 @@ impl Journal {
     pub fn remove(&self, id: &str) {
         if self.file.lock().unwrap().unsettled.remove(id) {
             self.append(id, None);
+        }
+    }
+
+    /// Whether a later process would find what was written last.
+    pub fn is_on_disk(&self) -> bool {
+        self.file.lock().unwrap().last_write_worked
+    }
+
+    /// Tells `sweep` that what is unsettled will soon be revoked or left, and is worth waiting for.
+    pub fn announce_end(&self) {
+        if !self.file.lock().unwrap().unsettled.is_empty() {
+            self.append(ENDING, None);
         }
     }
 
@@ -175,11 +215,12 @@ impl Journal {
         let line = Line { version: VERSION, scope: self.scope.clone(), id: id.into(), entry };
         // The line break comes first, so that a torn line never swallows the next.
         let text = format!("\n{}", serde_json::json!(line));
-        let locked = &mut self.file.lock().unwrap().locked;
+        let JournalFile { locked, last_write_worked, .. } = &mut *self.file.lock().unwrap();
         let written = match locked {
             Some(file) => file.write_all(text.as_bytes()),
             None => create_locked(path).and_then(|file| locked.insert(file).write_all(text.as_bytes())),
         };
+        *last_write_worked = written.is_ok();
         if let Err(error) = written {
             tracing::warn!("could not write the ledger at {}: {error}", path.display());
         }

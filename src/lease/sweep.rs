@@ -1,18 +1,24 @@
 //! Finishing what dead processes left in the ledger.
 
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
 
 use super::held::{Held, expiry_in_words};
-use super::ledger::{Entry, Journal, Ledger, Owed};
+use super::ledger::{Contents, Entry, Journal, Ledger, Owed};
 use super::revocation::Revocation;
 use super::{AnyKind, Connection, Life};
 use crate::{Error, Result};
 
 /// How long an Open spends on others' leftovers. The rest waits for the next one.
 const OPEN_LIMIT: Duration = Duration::from_secs(20);
+/// How long to keep trying to remove what an expired credential left, which is only clutter.
+const CLUTTER_LIMIT: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A provider that is stuck gives up within 10 s, but goes on while it makes progress.
+const ENDING_LIMIT: Duration = Duration::from_secs(60);
 /// Each is an open file.
 const JOURNALS_AT_ONCE: usize = 16;
 /// A warning lists this many, and counts the rest.
@@ -29,16 +35,38 @@ impl Owed {
         Life::fixed(self.expires_at).has_expired()
     }
 
+    /// Whether it has expired, and left nothing that is worth a call.
+    pub fn is_over(&self) -> bool {
+        let grace = if self.outlasts_expiry { CLUTTER_LIMIT } else { SignedDuration::ZERO };
+        self.expires_at.is_some_and(|end| end <= Timestamp::now() - grace)
+    }
+
     pub fn expiry(&self) -> String {
         expiry_in_words(self.expires_at)
     }
 }
 
+fn read(path: &Path) -> Option<Contents> {
+    Journal::read(path).ok().flatten()
+}
+
+/// Waits for providers that are shutting down, as they do for a while after their CLI is killed.
+pub async fn wait_for_ending(ledger: &Ledger) {
+    let waiting = async {
+        for path in ledger.paths(None) {
+            while read(&path).is_some_and(|found| found.is_ending && !found.is_abandoned) {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    };
+    let _ = tokio::time::timeout(ENDING_LIMIT, waiting).await;
+}
+
 /// Revokes what dead processes left at the connection's own address, and takes their notices.
 pub async fn sweep(ledger: &Ledger, connection: &Arc<Connection>, kinds: &[&dyn AnyKind], found: &Mutex<Vec<Finding>>) {
-    let sweep_journal = async |path: std::path::PathBuf| {
+    let sweep_journal = async |path: PathBuf| {
         let Some(contents) =
-            Journal::read(&path).filter(|found| found.is_abandoned && found.journal.scope == *connection.scope())
+            read(&path).filter(|found| found.is_abandoned && found.journal.scope == *connection.scope())
         else {
             return;
         };
@@ -69,18 +97,19 @@ async fn settle(
         }
     };
     let outcome = revoke(&id, &owed, connection, kinds).await;
-    let is_over = owed.has_expired() && !outcome.as_ref().is_err_and(Error::is_lasting);
+    let is_harmless = owed.has_expired() && !outcome.as_ref().is_err_and(Error::is_lasting);
     match outcome {
-        Err(failure) if !is_over && !failure.is_untraceable() => {
+        Err(failure) if !is_harmless && !failure.is_untraceable() => {
             owed.expires_at = owed.expires_at.filter(|_| !failure.is_lasting());
             if owed.failure.replace(failure.cause()) != owed.failure {
                 journal.put(&id, Entry::Owed(owed.clone()));
             }
             Some(Finding::Left(owed, failure))
         }
+        Err(_) if is_harmless && !owed.is_over() => None,
         outcome => {
             journal.remove(&id);
-            (!is_over).then(|| match outcome {
+            (!is_harmless).then(|| match outcome {
                 Ok(()) => Finding::Revoked(owed),
                 Err(failure) => Finding::Left(owed, failure),
             })
@@ -89,12 +118,12 @@ async fn settle(
 }
 
 async fn revoke(id: &str, owed: &Owed, connection: &Arc<Connection>, kinds: &[&dyn AnyKind]) -> Result<()> {
+    if owed.is_over() {
+        return Ok(());
+    }
     let kind = kinds.iter().find(|kind| kind.name() == owed.kind && kind.service().name == connection.scope().service);
     let credential =
         kind.ok_or_else(|| Error::new("Another version of the provider made it"))?.recall(connection, &owed.handle)?;
-    if owed.has_expired() && !credential.outlasts_expiry() {
-        return Ok(());
-    }
     Revocation::new(Held { name: id.into(), connection: connection.clone(), credential, expires_at: owed.expires_at })
         .attempt()
         .await
@@ -107,11 +136,10 @@ fn notice(summary: &str, detail: String) -> Finding {
 /// Takes the notices and drops the expired entries of every dead process, which needs no login.
 pub fn discard_settled(ledger: &Ledger) -> Vec<Finding> {
     let mut notices = Vec::new();
-    for contents in ledger.paths(None).iter().filter_map(|path| Journal::read(path)).filter(|found| found.is_abandoned)
-    {
+    for contents in ledger.paths(None).iter().filter_map(|path| read(path)).filter(|found| found.is_abandoned) {
         for (id, entry) in contents.entries {
             match entry {
-                Entry::Owed(owed) if !owed.has_expired() => continue,
+                Entry::Owed(owed) if !owed.is_over() => continue,
                 Entry::Owed(_) => {}
                 Entry::Notice { summary, detail } => notices.push(notice(&summary, detail)),
             }

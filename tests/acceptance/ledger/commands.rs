@@ -6,11 +6,12 @@ use super::{LEFT_ACTIVE, assert_settled, entries, journals, leave_key, states};
 use crate::atlas::{hold_key, key, use_account, use_key, user};
 use crate::fakes::atlas::{Atlas, ORG, refusal};
 use crate::fakes::faults::Fault;
-use crate::support::{Cli, on_both_clis};
+use crate::support::{Cli, Signal, eventually, on_both_clis};
 
 on_both_clis!(
     a_refused_revocation_fails_the_run_and_a_later_sweep_finishes_it,
-    sweep_catches_what_shutdown_could_not_report
+    sweep_catches_what_shutdown_could_not_report,
+    sweep_waits_for_the_provider_of_a_cancelled_job,
 );
 
 fn a_refused_revocation_fails_the_run_and_a_later_sweep_finishes_it(cli: Cli) {
@@ -45,6 +46,19 @@ fn sweep_catches_what_shutdown_could_not_report(cli: Cli) {
     let limit = atlas.faults.times(1, "DELETE", &id, Fault::RateLimit);
     workspace.lease(&["sweep"]).succeeds().says(&id);
     assert_eq!(limit.hits(), 1);
+    atlas.assert_nothing_is_alive();
+}
+
+fn sweep_waits_for_the_provider_of_a_cancelled_job(cli: Cli) {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(cli, key(""));
+    let (consumer, id) = hold_key(&workspace);
+    workspace.lease(&["sweep"]).succeeds().says(&format!("in use never {} Atlas API key {id}", atlas.address));
+
+    let held = atlas.faults.times(1, "DELETE", &id, Fault::HoldRequest);
+    consumer.run.signal_group(Signal::KILL);
+    eventually("the provider is stuck", || held.hits() == 1);
+    workspace.lease(&["sweep"]).succeeds().says(&format!("Revoked: Atlas API key {id}"));
     atlas.assert_nothing_is_alive();
 }
 

@@ -4,11 +4,12 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value as Json, json};
 
 use super::{LEFT_ACTIVE, assert_settled, crash, folder, journals, leave_key, states};
 use crate::atlas::{hold_key, hold_user, key, user};
-use crate::fakes::atlas::Atlas;
+use crate::fakes::atlas::{Atlas, refusal};
 use crate::support::{Cli, on_both_clis};
 
 on_both_clis!(a_home_that_cannot_be_written_does_not_fail_the_run, torn_and_foreign_entries_do_not_fail_the_run);
@@ -81,13 +82,58 @@ fn torn_and_foreign_entries_do_not_fail_the_run(cli: Cli) {
     fs::write(sibling(journal, "binary"), (0..=255).collect::<Vec<u8>>()).unwrap();
     fs::create_dir(sibling(journal, "folder")).unwrap();
 
-    assert_eq!(states(&workspace), ["left_behind"]);
+    assert_eq!(states(&workspace), ["left_behind", "unreadable", "unreadable"]);
     workspace.plan().succeeds().never_says("Warning");
     atlas.assert_nothing_is_alive();
-    workspace.lease(&["sweep"]).succeeds();
+    workspace.lease(&["sweep"]).succeeds().says("newer.jsonl").says("another version wrote it");
     for (name, contents) in &foreign {
         assert_eq!(&fs::read_to_string(sibling(journal, name)).unwrap(), contents, "it is not ours to change");
     }
+}
+
+#[test]
+fn with_no_place_for_a_ledger_nothing_promises_a_sweep() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, key(""));
+    atlas.faults.always("DELETE", "apiKeys", refusal(401, "USER_UNAUTHORIZED"));
+    workspace.env("LEASE_STATE_DIR", workspace.write("a-file", ""));
+    workspace.plan().fails().says("No later run will try again").never_says("sweep");
+    workspace.lease(&["sweep"]).exits_with(2).says("Could not read the ledger").says("a-file");
+    workspace.unset("LEASE_STATE_DIR").unset("HOME").lease(&["status"]).exits_with(2).says("HOME is not set");
+}
+
+/// An Atlas user stands in for a Kubernetes token's Secret, which takes ten minutes to expire.
+#[test]
+fn what_an_expired_credential_left_is_listed_and_removed_but_fails_nothing() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, user(""));
+    crash(&workspace, hold_user(&workspace));
+    let (journal, username) = (&journals(&workspace)[0], atlas.alive().remove(0));
+    let mut line = lines(journal).pop().unwrap();
+    line["entry"]["owed"]["outlasts_expiry"] = json!(true);
+    let mut expire = |hours_ago| {
+        line["entry"]["owed"]["expires_at"] = json!(Timestamp::now() - SignedDuration::from_hours(hours_ago));
+        fs::write(journal, line.to_string()).unwrap();
+    };
+
+    expire(8 * 24);
+    workspace.lease(&["sweep"]).succeeds().never_says(&username);
+    assert_settled(&workspace);
+
+    expire(1);
+    let refusals = atlas.faults.always("DELETE", &username, refusal(401, "USER_UNAUTHORIZED"));
+    workspace.plan().succeeds().never_says("Warning");
+    workspace
+        .unset("MONGODB_ATLAS_PUBLIC_API_KEY")
+        .lease(&["sweep"])
+        .succeeds()
+        .says(&format!("dbusers delete {username}"));
+    assert_eq!((refusals.hits(), states(&workspace)), (1, vec!["expired".into()]));
+    refusals.lift();
+    atlas.point(&workspace);
+    workspace.lease(&["sweep"]).succeeds();
+    atlas.assert_nothing_is_alive();
+    assert_settled(&workspace);
 }
 
 #[test]
