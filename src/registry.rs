@@ -14,6 +14,9 @@ pub const KINDS: &[&dyn AnyKind] = &[
     &atlas::AtlasDatabaseUser,
     &kubernetes::KubernetesToken,
     &github::GithubToken,
+    &gitlab::AccessToken,
+    &gitlab::DeployKey,
+    &gitlab::DeployToken,
     &vault::VaultSecret,
     &vault::VaultToken,
 ];

@@ -4,5 +4,6 @@ pub mod atlas;
 pub mod aws;
 pub mod exec;
 pub mod github;
+pub mod gitlab;
 pub mod kubernetes;
 pub mod vault;

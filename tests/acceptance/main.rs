@@ -7,6 +7,7 @@ mod docs;
 mod exec;
 mod fakes;
 mod github;
+mod gitlab;
 mod kubernetes;
 mod ledger;
 mod plugin;

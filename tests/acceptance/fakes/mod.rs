@@ -5,6 +5,7 @@ pub mod aws;
 pub mod faults;
 pub mod github;
 pub mod github_actions;
+pub mod gitlab;
 pub mod issuer;
 pub mod keys;
 pub mod relay;

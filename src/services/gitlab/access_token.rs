@@ -1,0 +1,72 @@
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::handle::{Handle, end_of};
+use super::{Collection, GitLab, Token, TokenArgs};
+use crate::lease::{Closing, Issued, Kind, Life, Renewal, Terms};
+use crate::schema::Duration;
+use crate::{Result, Revealed};
+
+/// A GitLab access token for the run: of a project, a group or a service account, or a personal
+/// one that an administrator makes.
+///
+/// The login needs the Maintainer role in a project or the Owner role in a group, and must not be
+/// a project or group token itself. On GitLab.com, project and group tokens need a paid plan.
+///
+/// GitLab makes a bot user for each project or group token, and keeps it for 30 days after the
+/// token has gone. Every plan and every apply makes a token, so for frequent runs use a service
+/// account, whose tokens leave no user behind.
+#[derive(JsonSchema)]
+pub struct AccessToken;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    #[serde(flatten)]
+    token: TokenArgs,
+    /// The start of its name in GitLab. A unique ending is added, so other tokens are never touched.
+    #[schemars(length(max = 200))]
+    name: Option<String>,
+    /// How long it must last. Defaults to 12 hours. GitLab counts in days, so it expires at the
+    /// first midnight in UTC after that.
+    ttl: Option<Duration>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The token.
+    token: Revealed,
+    /// Its id.
+    token_id: u64,
+}
+
+#[async_trait]
+impl Kind for AccessToken {
+    const NAME: &str = "gitlab_access_token";
+    const RENEWAL: Renewal = Renewal::None;
+    const CLOSING: Closing = Closing::Revokes(
+        "Closing revokes the token, even if the project has been renamed or the login has stopped working.",
+    );
+
+    type Service = GitLab;
+    type Args = Args;
+    type Output = Output;
+    type Handle = Handle<false>;
+
+    async fn issue(gitlab: &GitLab, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
+        let owner = args.token.owner(gitlab).await?;
+        let end = Token::expiry_after(end_of(args.ttl));
+        let intent = Handle::intend(terms, Collection::AccessTokens(owner), args.name.as_deref(), end);
+        let (token, secret) = gitlab.create_token(owner, &args.token, &intent.name, end).await?;
+        Ok(Issued {
+            output: Output { token: secret.reveal(), token_id: token.id },
+            handle: Handle { id: Some(token.id), token: Some(secret), ..intent },
+            life: Life::fixed(token.expires_at()),
+            bearer: None,
+        })
+    }
+
+    async fn revoke(gitlab: &GitLab, handle: &Self::Handle) -> Result<()> {
+        handle.revoke(gitlab).await
+    }
+}

@@ -1,0 +1,135 @@
+//! The connection to GitLab, and its HTTP conventions.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::Value as Json;
+use tokio::sync::OnceCell;
+
+use super::Place;
+use super::config::Config;
+use crate::host::{Env, Http, Reply, Request};
+use crate::lease::Service;
+use crate::schema::Address;
+use crate::{Error, Result, Secret};
+
+pub struct GitLab {
+    http: Http,
+    api: Address,
+    token: Secret,
+    headers: BTreeMap<String, Secret>,
+    ids: Mutex<HashMap<Place<String>, Arc<OnceCell<u64>>>>,
+}
+
+#[async_trait]
+impl Service for GitLab {
+    const NAME: &str = "gitlab";
+    const TITLE: &str = "GitLab";
+    const ADDRESS: &[&str] = &["base_url"];
+    const LOGIN: &[&str] = Config::LOGIN;
+
+    type Config = Config;
+
+    async fn connect(config: Config, env: &Env) -> Result<Self> {
+        let settings = config.resolve(env)?;
+        Ok(Self {
+            http: Http::new(Self::TITLE, &settings.tls)?,
+            api: settings.api,
+            token: settings.token,
+            headers: settings.headers,
+            ids: Mutex::default(),
+        })
+    }
+
+    fn address(&self) -> String {
+        self.api.to_string()
+    }
+}
+
+impl GitLab {
+    /// A request with the login. `path` is ours, and `name` is the user's text for one more segment.
+    pub fn request(&self, method: Method, path: &str, name: Option<&str>) -> Result<Request> {
+        let request = self.http.request(method, self.api.join(path.split('/').chain(name))?);
+        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.expose()));
+        Ok(request.bearer(&self.token))
+    }
+
+    /// The numeric id behind a path, which stays valid when the project or group is renamed.
+    pub async fn locate(&self, place: &Place<String>) -> Result<Place> {
+        self.find(place).await?.ok_or_else(|| place.not_found())
+    }
+
+    /// Like [`Self::locate`], with None if it does not exist or the login cannot see it.
+    pub async fn find(&self, place: &Place<String>) -> Result<Option<Place>> {
+        if let Ok(id) = place.id().trim().parse() {
+            return Ok(Some(place.with(id)));
+        }
+        let id = self.ids.lock().unwrap().entry(place.clone()).or_default().clone();
+        // Absence is passed as an error so that it is not remembered: the run may create the project.
+        match id.get_or_try_init(async || self.look_up(place).await.map_err(Some)?.ok_or(None)).await {
+            Ok(id) => Ok(Some(place.with(*id))),
+            Err(error) => error.map_or(Ok(None), Err),
+        }
+    }
+
+    async fn look_up(&self, place: &Place<String>) -> Result<Option<u64>> {
+        #[derive(Deserialize)]
+        struct Found {
+            id: u64,
+        }
+        let mut request = self.request(Method::GET, place.route(), Some(place.id().trim().trim_matches('/')))?;
+        if let Place::Group(_) = place {
+            request = request.query("with_projects", "false");
+        }
+        let reply = request.send().await?;
+        // The former path of a project redirects to its id.
+        let moved_to = reply.header("location").and_then(|location| location.split_once("/api/v4/projects/"));
+        match moved_to.and_then(|(_, id)| id.parse().ok()) {
+            Some(id) => Ok(Some(id)),
+            None if Self::is_place_hidden(&reply) => Ok(None),
+            None => Ok(Some(Self::success(reply, format!("Could not look up {place}"))?.json::<Found>()?.id)),
+        }
+    }
+
+    /// Whether the project or group is missing or, which looks the same, out of the login's sight.
+    pub fn is_place_hidden(reply: &Reply) -> bool {
+        missing(reply).is_some_and(|thing| thing == "project" || thing == "group")
+    }
+
+    /// Whether GitLab itself says that the project or group, which the login can see, has no such thing.
+    pub fn is_absent(reply: &Reply) -> bool {
+        missing(reply).is_some() && !Self::is_place_hidden(reply)
+    }
+
+    pub fn success(reply: Reply, summary: impl Into<String>) -> Result<Reply> {
+        if reply.is_success() { Ok(reply) } else { Err(Self::explain(&reply, summary)) }
+    }
+
+    /// An error that quotes what GitLab said.
+    pub fn explain(reply: &Reply, summary: impl Into<String>) -> Error {
+        let body: Json = reply.json().unwrap_or_default();
+        let message = ["message", "error_description", "error"].into_iter().find_map(|name| body.get(name));
+        let error = match message {
+            Some(Json::String(message)) => reply.error_saying(summary, message),
+            Some(by_field) => reply.error_saying(summary, by_field),
+            None => reply.error(summary),
+        };
+        match reply.status.as_u16() {
+            401 => error.remedy("Check that the login's token is for this server, and is neither expired nor revoked."),
+            403 if body["error"] == "insufficient_scope" => error.remedy("The login's token needs the `api` scope."),
+            300..=399 | 404 if body["message"].is_null() => error.remedy(
+                "Check that `base_url` is GitLab's own address, and that no proxy on the way decodes %2F in paths.",
+            ),
+            _ => error,
+        }
+    }
+}
+
+/// The thing in `404 <thing> Not Found`. A proxy's 404, or that of an unknown route, has no such message.
+fn missing(reply: &Reply) -> Option<String> {
+    let body: Json = reply.json().ok().filter(|_| reply.status == StatusCode::NOT_FOUND)?;
+    Some(body["message"].as_str()?.to_lowercase().strip_prefix("404")?.strip_suffix("not found")?.trim().into())
+}

@@ -1,0 +1,169 @@
+//! Creating, listing and revoking, which GitLab does alike for each sort of credential.
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::{GitLab, Owner, Place};
+use crate::host::Reply;
+use crate::{Error, Result};
+
+/// The most that GitLab gives.
+const PAGE_SIZE: usize = 100;
+/// GitLab allows no offset past 50,000 in its longest lists.
+const MAX_PAGES: usize = 500;
+
+/// The credentials of one sort and one owner.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Collection {
+    AccessTokens(Owner),
+    DeployTokens(Place),
+    DeployKeys(Place),
+}
+
+/// What every list tells.
+#[derive(Deserialize)]
+pub struct Row {
+    pub id: u64,
+    #[serde(alias = "title")]
+    pub name: String,
+}
+
+impl Collection {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::AccessTokens(_) => "access token",
+            Self::DeployTokens(_) => "deploy token",
+            Self::DeployKeys(_) => "deploy key",
+        }
+    }
+
+    pub fn owner(self) -> Owner {
+        match self {
+            Self::AccessTokens(owner) => owner,
+            Self::DeployTokens(place) | Self::DeployKeys(place) => Owner::Bot(place),
+        }
+    }
+
+    /// A sentence on how to revoke one by hand.
+    pub fn removal(self, id: u64) -> String {
+        format!("To remove it, run: glab api --method DELETE {}/{id}", self.path(&Method::DELETE))
+    }
+
+    pub(super) fn path(self, method: &Method) -> String {
+        match self {
+            Self::AccessTokens(Owner::Bot(place)) => format!("{}/access_tokens", place.path()),
+            Self::AccessTokens(Owner::ServiceAccount(place, user)) => {
+                format!("{}/service_accounts/{user}/personal_access_tokens", place.path())
+            }
+            Self::AccessTokens(Owner::User(user)) if method == Method::POST => {
+                format!("users/{user}/personal_access_tokens")
+            }
+            Self::AccessTokens(Owner::User(_)) => "personal_access_tokens".into(),
+            Self::DeployTokens(place) => format!("{}/deploy_tokens", place.path()),
+            Self::DeployKeys(place) => format!("{}/deploy_keys", place.path()),
+        }
+    }
+
+    /// GitLab says that the login lacks a right with any of 400, 401, 403 and 404.
+    fn explain(self, reply: &Reply, summary: String) -> Error {
+        let error = GitLab::explain(reply, summary);
+        let is_about_rights = match reply.status.as_u16() {
+            400 => ["permi", "cannot delete"].iter().any(|words| reply.text().contains(words)),
+            status => matches!(status, 401 | 403 | 404),
+        };
+        let role = |place: Place| format!("The login needs the {} role in {place}.", place.manager());
+        match (self, self.owner()) {
+            _ if !is_about_rights => error,
+            (Self::AccessTokens(_), Owner::Bot(place)) => error.remedy(role(place)).remedy(
+                "A project or group token cannot make another, and on GitLab.com they need a paid plan. A service account's token has neither limit.",
+            ),
+            (_, Owner::Bot(place) | Owner::ServiceAccount(place, _)) => error.remedy(role(place)),
+            (_, Owner::User(_)) => {
+                error.remedy("The login must be an administrator's, with the `admin_mode` scope if Admin Mode is on.")
+            }
+        }
+    }
+}
+
+impl GitLab {
+    pub(super) async fn create(&self, collection: Collection, body: &Json) -> Result<Reply> {
+        let reply = self.request(Method::POST, &collection.path(&Method::POST), None)?.json(body).send().await?;
+        if reply.is_success() {
+            return Ok(reply);
+        }
+        let summary = format!("Could not create the GitLab {} for {}", collection.noun(), collection.owner());
+        Err(collection.explain(&reply, summary))
+    }
+
+    /// Revokes or deletes one. Already gone is success.
+    pub async fn revoke(&self, collection: Collection, id: u64) -> Result<()> {
+        let path = format!("{}/{id}", collection.path(&Method::DELETE));
+        let reply = self.request(Method::DELETE, &path, None)?.send().await?;
+        if reply.is_success() || Self::is_absent(&reply) {
+            return Ok(());
+        }
+        Err(collection.explain(&reply, "GitLab did not revoke it".into()))
+    }
+
+    /// Revokes whatever has this name, which must be one that only we can have given.
+    pub(super) async fn revoke_named(&self, collection: Collection, name: &str) -> Result<()> {
+        let rows = self.list(collection, |row: &Row| row.id).await?;
+        for row in rows.ok_or_else(|| collection.owner().not_found())?.values().filter(|row| row.name == name) {
+            self.revoke(collection, row.id).await?;
+        }
+        Ok(())
+    }
+
+    /// The rows by id, which may include dead ones. None if the login cannot see the owner.
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        collection: Collection,
+        id: fn(&T) -> u64,
+    ) -> Result<Option<BTreeMap<u64, T>>> {
+        let mut rows = BTreeMap::new();
+        for last in 1..=MAX_PAGES {
+            let Some(page) = self.page::<T>(collection, last).await? else { return Ok(None) };
+            let is_full = page.len() >= PAGE_SIZE;
+            rows.extend(page.into_iter().map(|row| (id(&row), row)));
+            if !is_full {
+                // A row that another run removes meanwhile moves the later ones to pages that we
+                // have read. Going back finds them.
+                for earlier in (1..last).rev() {
+                    let page = self.page::<T>(collection, earlier).await?;
+                    rows.extend(page.into_iter().flatten().map(|row| (id(&row), row)));
+                }
+                return Ok(Some(rows));
+            }
+        }
+        Err(Error::new(format!("GitLab lists more than {} {}s", MAX_PAGES * PAGE_SIZE, collection.noun()))
+            .remedy(format!("Remove those that {} no longer needs.", collection.owner())))
+    }
+
+    async fn page<T: DeserializeOwned>(&self, collection: Collection, page: usize) -> Result<Option<Vec<T>>> {
+        let mut request = self
+            .request(Method::GET, &collection.path(&Method::GET), None)?
+            .query("per_page", PAGE_SIZE.to_string())
+            .query("page", page.to_string());
+        if let Collection::AccessTokens(owner) = collection {
+            request = request.query("state", "active");
+            if let Owner::User(user) = owner {
+                request = request.query("user_id", user.to_string());
+            }
+        }
+        match request.send().await? {
+            reply if reply.is_success() => reply.json().map(Some),
+            reply if Self::is_place_hidden(&reply) => Ok(None),
+            // The user has been deleted, and its tokens with it.
+            reply if Self::is_absent(&reply) => Ok(Some(Vec::new())),
+            reply => Err(collection.explain(
+                &reply,
+                format!("Could not list the GitLab {}s of {}", collection.noun(), collection.owner()),
+            )),
+        }
+    }
+}
