@@ -17,6 +17,9 @@ pub const KINDS: &[&dyn AnyKind] = &[
     &gitlab::AccessToken,
     &gitlab::DeployKey,
     &gitlab::DeployToken,
+    &azure::AzureToken,
+    &google::GoogleToken,
+    &oauth2::Oauth2Token,
     &vault::VaultSecret,
     &vault::VaultToken,
 ];

@@ -11,6 +11,7 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
+use super::{Env, files};
 use crate::{Error, Result, Secret};
 
 /// How to trust a server and prove ourselves to it. The default trusts the system's roots.
@@ -27,6 +28,12 @@ pub struct Tls {
 }
 
 impl Tls {
+    /// Trusts the certificates in a `ca_cert_file`, or the system's if there is none.
+    pub fn trusting(ca_file: Option<&str>, env: &Env) -> Result<Self> {
+        let ca = ca_file.map(|path| files::read_text("the CA file", &env.path(path))).transpose()?;
+        Ok(Self { ca, ..Self::default() })
+    }
+
     pub(super) fn client_config(&self) -> Result<ClientConfig> {
         let crypto = Arc::new(aws_lc_rs::default_provider());
         let server_name = self.server_name.clone().map(ServerName::try_from).transpose();

@@ -11,7 +11,7 @@ pub const GITHUB_URL: &str = "ACTIONS_ID_TOKEN_REQUEST_URL";
 pub const GITHUB_TOKEN: &str = "ACTIONS_ID_TOKEN_REQUEST_TOKEN";
 
 /// Log in with the CI job's OIDC token, which is fetched afresh for each exchange. Without `file`
-/// or `variable`, it comes from GitHub Actions.
+/// or `variable`, it comes from GitHub Actions. See [Logging in from CI](../guides/ci-oidc.md).
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[schemars(extend("at_most_one_of" = [["audience", "file", "variable"]]))]
 pub struct Oidc {

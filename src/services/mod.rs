@@ -2,8 +2,11 @@
 
 pub mod atlas;
 pub mod aws;
+pub mod azure;
 pub mod exec;
 pub mod github;
 pub mod gitlab;
+pub mod google;
 pub mod kubernetes;
+pub mod oauth2;
 pub mod vault;

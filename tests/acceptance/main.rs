@@ -2,14 +2,17 @@
 
 mod atlas;
 mod aws;
+mod azure;
 mod delivery;
 mod docs;
 mod exec;
 mod fakes;
 mod github;
 mod gitlab;
+mod google;
 mod kubernetes;
 mod ledger;
+mod oauth2;
 mod plugin;
 mod proxy;
 mod servers;

@@ -2,10 +2,14 @@
 
 pub mod atlas;
 pub mod aws;
+pub mod entra;
 pub mod faults;
 pub mod github;
 pub mod github_actions;
 pub mod gitlab;
+pub mod google;
 pub mod issuer;
 pub mod keys;
+pub mod oauth2;
 pub mod relay;
+pub mod tokens;

@@ -26,6 +26,14 @@ impl Workspace {
         self.consume_with(values, |workspace| workspace.spawn(&["apply", "-auto-approve"]))
     }
 
+    /// The same for these results of several leases of one kind, each as `LEASE.RESULT`.
+    #[track_caller]
+    pub fn consume_results(&self, kind: &str, leases: &[&str], results: &[&str]) -> Consumer {
+        let names = leases.iter().flat_map(|lease| results.iter().map(move |result| format!("{lease}.{result}")));
+        let values: Vec<_> = names.map(|name| (format!("ephemeral.{kind}.{name}"), name)).collect();
+        self.consume(&values.iter().map(|(value, name)| (name.as_str(), value.as_str())).collect::<Vec<_>>())
+    }
+
     /// The same with other commands, such as a saved plan and its apply.
     #[track_caller]
     pub fn consume_with(&self, values: &[(&str, &str)], start: impl FnOnce(&Self) -> Running) -> Consumer {

@@ -116,6 +116,10 @@ impl Workspace {
         self
     }
 
+    pub fn envs<'a>(&self, variables: impl IntoIterator<Item = (&'a str, impl AsRef<OsStr>)>) -> &Self {
+        variables.into_iter().fold(self, |workspace, (name, value)| workspace.env(name, value))
+    }
+
     pub fn unset(&self, name: &str) -> &Self {
         self.env.lock().unwrap().remove(name);
         self

@@ -1,0 +1,71 @@
+use async_trait::async_trait;
+
+use super::cloud::Cloud;
+use super::config::Config;
+use super::login::{Login, Proof};
+use crate::Result;
+use crate::host::{Env, Http, Tls};
+use crate::identity::oauth2::{CLIENT_CREDENTIALS, ClientAuth, Token};
+use crate::lease::Service;
+
+pub struct Azure {
+    cloud: Cloud,
+    login: Login,
+    env: Env,
+    http: Http,
+}
+
+#[async_trait]
+impl Service for Azure {
+    const NAME: &str = "azure";
+    const TITLE: &str = "Azure";
+    const ADDRESS: &[&str] = Config::ADDRESS;
+    const LOGIN: &[&str] = Config::LOGIN;
+    const DISPLACES: &[(&[&str], &[&str])] = &[(&["environment"], &["authority_host"])];
+
+    type Config = Config;
+
+    async fn connect(config: Config, env: &Env) -> Result<Self> {
+        let tls = Tls::trusting(config.ca_cert_file.as_deref(), env)?;
+        Ok(Self {
+            login: Login::choose(&config, env)?,
+            cloud: Cloud::resolve(config.environment.as_deref(), config.authority_host, env)?,
+            env: env.clone(),
+            http: Http::new("Entra ID", &tls)?,
+        })
+    }
+
+    fn address(&self) -> String {
+        self.cloud.authority.to_string()
+    }
+}
+
+impl Azure {
+    pub(super) async fn token(&self, scope: &str) -> Result<Token> {
+        let (tenant, id, proof) = match &self.login {
+            Login::Managed(identity) => return identity.token(scope).await,
+            Login::Cli(cli) => return cli.token(scope).await,
+            Login::Application { tenant, client_id, proof } => (tenant, client_id.clone(), proof),
+        };
+        let url = self.cloud.authority.join([tenant, "oauth2", "v2.0", "token"])?;
+        let (client, advice) = match proof {
+            Proof::Secret(secret) => (
+                ClientAuth::Form { id, secret: secret.clone() },
+                "that the secret is its value and not its id, and has not expired",
+            ),
+            Proof::Certificate(certificate) => {
+                (certificate.assertion(&id, url.as_str())?, "that the certificate is registered and has not expired")
+            }
+            Proof::Federated(federation) => (
+                ClientAuth::Assertion {
+                    id: Some(id),
+                    jwt: federation.assertion(&self.env, self.cloud.audience).await?,
+                },
+                "that a federated credential has the token's issuer, subject and audience",
+            ),
+        };
+        let remedy = format!("Check the tenant, the client's id and the scope, and {advice}.");
+        Token::request(self.http.post(url), &client, &[("grant_type", CLIENT_CREDENTIALS), ("scope", scope)], &remedy)
+            .await
+    }
+}

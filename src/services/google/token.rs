@@ -1,0 +1,105 @@
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::client::Google;
+use super::credentials::{Impersonation, Source};
+use crate::lease::{Channel, Closing, Issued, Kind, Life, Renewal, Terms};
+use crate::schema::Duration;
+use crate::{Error, Result, Revealed};
+
+/// Google's limit, even with the organization policy that lifts the usual one.
+const MAX_TTL_SECONDS: i64 = 12 * 3600;
+
+/// A Google Cloud access token. GKE takes it as a bearer token, so with a `kubeconfig` block a
+/// cluster needs neither gcloud nor its auth plugin, however long the run.
+///
+/// A token lasts an hour, with two exceptions. A federated one ends with the CI job's token, after
+/// five minutes in GitHub Actions, unless it impersonates a service account. The metadata server
+/// hands out a cached one, which may have only minutes left.
+#[derive(JsonSchema)]
+pub struct GoogleToken;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {
+    /// The token's scopes, as URLs. Defaults to `cloud-platform` and `userinfo.email`, which GKE
+    /// needs, or to the scopes of a user's own login. A Compute Engine machine's token has the
+    /// machine's scopes regardless.
+    #[schemars(length(min = 1))]
+    scopes: Option<Vec<String>>,
+    /// The address of a service account to get the token for, on which the login has
+    /// `roles/iam.serviceAccountTokenCreator`. Defaults to `GOOGLE_IMPERSONATE_SERVICE_ACCOUNT`.
+    impersonate_service_account: Option<String>,
+    /// The service accounts between the login and that one, in order.
+    delegates: Option<Vec<String>>,
+    /// The life of an impersonated token. Defaults to an hour. More, up to 12 hours, needs the
+    /// organization policy `iam.allowServiceAccountCredentialLifetimeExtension`.
+    ttl: Option<Duration>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The access token.
+    token: Revealed,
+}
+
+#[async_trait]
+impl Kind for GoogleToken {
+    const NAME: &str = "google_token";
+    const RENEWAL: Renewal = Renewal::Reissue;
+    const CLOSING: Closing = Closing::Expires(
+        "Tokens work until they expire. Google cannot revoke those of a service account or a federated identity, and \
+         revoking a user's would end their gcloud login. To keep that time short, impersonate with a short `ttl`.",
+    );
+    const DELIVERY: &[Channel] = &[Channel::Kubernetes, Channel::TokenFile, Channel::Proxy];
+
+    type Service = Google;
+    type Args = Args;
+    type Output = Output;
+    type Handle = ();
+
+    fn check(args: &Args) -> Result<()> {
+        if args.ttl.is_some_and(|ttl| ttl.seconds() > MAX_TTL_SECONDS) {
+            return Err(Error::new("Invalid argument").detail("`ttl` must be at most 12h, Google's limit.").at("ttl"));
+        }
+        Ok(())
+    }
+
+    async fn issue(google: &Google, args: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
+        let chain = args.chain(google)?;
+        let is_given = chain.is_empty() && matches!(google.login.source, Source::AccessToken(_));
+        if is_given && args.scopes.is_some() {
+            return Err(needs_impersonation("scopes", "An access token that you give keeps the scopes that it has."));
+        }
+        let token = google.token(&chain, args.scopes.as_deref()).await?;
+        let life = if is_given { Life::fixed(token.expires_at) } else { Life::until(token.expires_at) };
+        Ok(Issued { output: Output { token: token.secret.reveal() }, handle: (), life, bearer: Some(token.secret) })
+    }
+}
+
+impl Args {
+    /// The login's own impersonations, and then the resource's.
+    fn chain(&self, google: &Google) -> Result<Vec<Impersonation>> {
+        let mut chain = google.login.impersonations.clone();
+        let delegates = self.delegates.clone().unwrap_or_default();
+        match self.impersonate_service_account.as_deref().or(google.env.var("GOOGLE_IMPERSONATE_SERVICE_ACCOUNT")) {
+            Some(account) => {
+                chain.push(Impersonation { url: google.impersonation_url(account)?, delegates, seconds: None })
+            }
+            None if delegates.is_empty() => {}
+            None => return Err(needs_impersonation("delegates", "Delegates lead to a service account.")),
+        }
+        if let Some(ttl) = self.ttl {
+            let fixed = || needs_impersonation("ttl", "Only an impersonated token's life can be chosen.");
+            chain.last_mut().ok_or_else(fixed)?.seconds = Some(ttl.seconds());
+        }
+        Ok(chain)
+    }
+}
+
+fn needs_impersonation(argument: &str, reason: &str) -> Error {
+    Error::new("Missing argument")
+        .detail(reason)
+        .remedy(format!("Set `impersonate_service_account`, or remove `{argument}`."))
+        .at(argument)
+}

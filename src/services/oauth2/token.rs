@@ -1,0 +1,127 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Oauth2;
+use super::args::Args;
+use crate::host::{Http, sha256_hex};
+use crate::identity::oauth2;
+use crate::lease::{self, Channel, Closing, Issued, Kind, Life, Renewal, ReuseKey, Reused, Terms};
+use crate::{Error, Result, Revealed, Secret};
+
+/// Assumed where a server names no life. Few give less, and a needless reissue costs one call.
+const UNSTATED_LIFE: SignedDuration = SignedDuration::from_mins(15);
+
+/// An access token from any OAuth 2.0 server, by the client credentials grant or by token exchange.
+///
+/// `expires_at` comes from the reply's `expires_in` and, in a JWT, from `exp`. Where the server
+/// gives neither, it is null and the token is reissued about every ten minutes.
+///
+/// With `reuse`, the server is not asked whether the kept token still works. Runs share a token
+/// if they send the same request with the same secrets.
+#[derive(JsonSchema)]
+pub struct Oauth2Token;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The access token.
+    token: Revealed,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Handle {
+    /// Tokens have no id, so this stands in for one: the start of its SHA-256.
+    fingerprint: String,
+    server: String,
+    client_id: Option<String>,
+    is_revocable: bool,
+    expires: bool,
+    #[serde(skip)]
+    live: Option<Arc<Live>>,
+}
+
+struct Live {
+    token: Secret,
+    args: Args,
+    http: Http,
+}
+
+impl lease::Handle for Handle {
+    fn describe(&self) -> String {
+        let client = self.client_id.as_ref().map(|id| format!(" for client {id}")).unwrap_or_default();
+        format!("OAuth2 token sha256:{}{client} at {}", self.fingerprint, self.server)
+    }
+
+    fn removal(&self) -> String {
+        "To end it early, revoke the client's tokens in the server's console.".into()
+    }
+
+    fn is_revocable(&self) -> bool {
+        self.is_revocable
+    }
+}
+
+#[async_trait]
+impl Kind for Oauth2Token {
+    const NAME: &str = "oauth2_token";
+    const RENEWAL: Renewal = Renewal::Reissue;
+    const CLOSING: Closing = Closing::Revokes(
+        "With `revocation_url`, closing revokes every token that was issued; without it, they work until they expire. \
+         An API that checks JWTs by itself accepts a revoked one until then too. Revoking takes the token, which is \
+         not stored, so if the provider itself is killed, later runs can only report it.",
+    );
+    const DELIVERY: &[Channel] = &[Channel::Kubernetes, Channel::TokenFile, Channel::Proxy];
+    const REUSABLE: bool = true;
+
+    type Service = Oauth2;
+    type Args = Args;
+    type Output = Output;
+    type Handle = Handle;
+
+    fn check(args: &Args) -> Result<()> {
+        args.check()
+    }
+
+    async fn issue(oauth2: &Oauth2, args: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
+        let http = oauth2.http(args.ca_cert_file.as_deref())?;
+        let token = args.request_token(&http, &oauth2.env).await?;
+        let renew_by = token.expires_at.or(Some(Timestamp::now() + UNSTATED_LIFE));
+        Ok(issued(token.secret, Life { expires_at: token.expires_at, renew_by }, args, http))
+    }
+
+    async fn revoke(oauth2: &Oauth2, handle: &Handle) -> Result<()> {
+        let Some((live, url)) = handle.live.as_ref().and_then(|live| Some((live, live.args.revocation_url.as_ref()?)))
+        else {
+            let lost = Error::new("Only the process that got the token could revoke it");
+            // Otherwise every run would report it, for ever.
+            return Err(if handle.expires { lost } else { lost.untraceable() });
+        };
+        let client = live.args.client(&oauth2.env).await?;
+        oauth2::revoke(live.http.post(url.url().clone()), &client, &live.token).await.map_err(|error| {
+            error.remedy("Check `revocation_url`. If the server cannot revoke tokens of this kind, leave it out.")
+        })
+    }
+
+    async fn reuse_key(_: &Oauth2, args: &Args) -> Result<ReuseKey> {
+        args.reuse_key()
+    }
+
+    async fn resume(oauth2: &Oauth2, args: &Args, _: &Terms<Self>, token: Reused) -> Result<Option<Issued<Self>>> {
+        Ok(Some(issued(token.bearer, token.life, args, oauth2.http(args.ca_cert_file.as_deref())?)))
+    }
+}
+
+fn issued(token: Secret, life: Life, args: &Args, http: Http) -> Issued<Oauth2Token> {
+    let handle = Handle {
+        fingerprint: sha256_hex(token.expose())[..12].into(),
+        server: args.token_url.to_string(),
+        client_id: args.client_id.clone(),
+        is_revocable: args.revocation_url.is_some(),
+        expires: life.expires_at.is_some(),
+        live: Some(Arc::new(Live { token: token.clone(), args: args.clone(), http })),
+    };
+    Issued { output: Output { token: token.reveal() }, handle, life, bearer: Some(token) }
+}

@@ -1,0 +1,43 @@
+//! The access tokens that a fake has issued.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::support::unique;
+
+#[derive(Clone, Default)]
+pub struct Tokens(Arc<Mutex<HashMap<String, Grant>>>);
+
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub who: String,
+    /// Scopes or a resource, separated by spaces.
+    pub scope: String,
+    pub expires_at: Timestamp,
+}
+
+impl Tokens {
+    pub fn issue(&self, who: &str, scope: &str, seconds: i64) -> String {
+        let (token, expires_at) = (unique("access-token-"), Timestamp::now() + SignedDuration::from_secs(seconds));
+        self.0.lock().unwrap().insert(token.clone(), Grant { who: who.into(), scope: scope.into(), expires_at });
+        token
+    }
+
+    /// None once it has expired.
+    pub fn find(&self, token: &str) -> Option<Grant> {
+        self.0.lock().unwrap().get(token).filter(|grant| grant.expires_at > Timestamp::now()).cloned()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().unwrap().len()
+    }
+
+    /// Checks a lease's `expires_at`: it is never later than the truth, and not much earlier.
+    #[track_caller]
+    pub fn assert_expiry(&self, token: &str, expires_at: &str) {
+        let early = self.find(token).unwrap().expires_at.duration_since(expires_at.parse().unwrap());
+        assert!(!early.is_negative() && early.as_secs() < 30, "`expires_at` is {early:#} early");
+    }
+}
