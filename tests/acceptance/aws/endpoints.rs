@@ -1,14 +1,8 @@
 //! Partitions, overridden addresses and private CAs.
 
-use std::sync::Arc;
-
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
-use rustls::pki_types::PrivateKeyDer;
-
 use super::{assume_role, eks_token, eks_token_as, set, signer, tokens, workspace, write_shared};
 use crate::fakes::aws::{Aws, presigned_url};
-use crate::support::{Cli, block_on};
+use crate::support::{Cli, serve_tls};
 
 #[test]
 fn a_token_names_its_partitions_public_endpoint() {
@@ -71,29 +65,4 @@ fn a_private_ca_is_trusted_through_the_bundle() {
     workspace.plan().fails().says("Give the CA certificate if it is private");
     workspace.env("AWS_CA_BUNDLE", workspace.write("bundle.pem", ca)).plan().succeeds();
     assert_eq!(aws.account().requests, 2);
-}
-
-/// Returns the address, and the certificate to trust.
-fn serve_tls(router: axum::Router) -> (String, String) {
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
-    let address = block_on(async {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                let Ok(stream) = acceptor.accept(stream).await else { continue };
-                let service = TowerToHyperService::new(router.clone());
-                tokio::spawn(
-                    hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service),
-                );
-            }
-        });
-        address
-    });
-    (format!("https://{address}"), identity.cert.pem())
 }

@@ -7,9 +7,10 @@ use serde_json::{Value as Json, json};
 
 use super::lease;
 use crate::fakes::keys::RsaKey;
+use crate::fakes::relay;
 use crate::servers::oidc_provider::OidcProvider;
 use crate::support::lifecycle::Subject;
-use crate::support::{Cli, Workspace, eventually, on_both_clis};
+use crate::support::{Cli, Workspace, eventually, on_both_clis, serve_tls};
 
 on_both_clis!(lifecycle, logs_in_with_a_secret_or_a_key, revokes_every_reissued_token, reuses_a_token_across_runs);
 
@@ -51,7 +52,8 @@ fn lifecycle(cli: Cli) {
 }
 
 fn logs_in_with_a_secret_or_a_key(cli: Cli) {
-    let (rsa, ecdsa) = (RsaKey::generate().private_pem(), rcgen::KeyPair::generate().unwrap());
+    let (rsa, ecdsa) =
+        (RsaKey::generate().private_pem(), rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
     let rsa_jwk = Jwk::from_encoding_key(&EncodingKey::from_rsa_pem(rsa.as_bytes()).unwrap(), Algorithm::RS256);
     let [x, y] = [1..33, 33..65].map(|part| BASE64_URL_SAFE_NO_PAD.encode(&ecdsa.public_key_raw()[part]));
     let with_key = |id: &str, mut jwk: Json| {
@@ -146,4 +148,16 @@ fn the_next_run_reports_the_token_of_a_killed_provider() {
     let outcome = workspace.plan().succeeds().says("An earlier run left credentials active");
     outcome.says(&format!("OAuth2 token sha256:{}", &lease::host::sha256_hex(&token)[..12]));
     workspace.assert_no_leak(&[token]);
+}
+
+#[test]
+fn trusts_a_private_ca_only_when_told_to() {
+    let server = server(3600);
+    let (address, ca) = serve_tls(relay::router(&server.address));
+    let login = server.urls().replace(&server.address, &address) + LOGIN;
+    let workspace = workspace(Cli::Terraform, &lease("it", &login));
+    workspace.plan().fails().says("Give the CA certificate");
+    workspace.write("ca.pem", ca);
+    workspace.config(lease("it", &(login + r#"ca_cert_file = "ca.pem""#))).plan().succeeds();
+    assert_eq!((server.issued().len(), server.alive()), (1, 0));
 }

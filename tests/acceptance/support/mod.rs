@@ -6,6 +6,7 @@ mod leaks;
 pub mod lifecycle;
 mod run;
 mod server;
+mod tls;
 mod tools;
 mod workspace;
 
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use consumer::{Consumer, Values};
 pub use run::{Outcome, Running, Signal};
 pub use server::{Server, free_port};
+pub use tls::serve_tls;
 pub use tools::tool;
 pub use workspace::{Cli, Workspace};
 
