@@ -12,6 +12,9 @@ use crate::{Error, Result, Secret};
 /// Above the largest kubeconfigs and CA bundles.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
+/// Far above real nesting, and the stray brackets in comments and passwords.
+const MAX_OPEN_BRACKETS: usize = 500;
+
 /// A socket's whole path must fit in 104 bytes on macOS and 108 on Linux.
 const MAX_TEMP_DIR_BYTES: usize = 64;
 
@@ -36,6 +39,21 @@ pub fn read_text(what: &str, path: &Path) -> Result<String> {
 
 fn unreadable(what: &str, why: String) -> Error {
     Error::new(format!("Could not read {what}")).detail(why)
+}
+
+/// Like [`read_text`], for the YAML parser, whose time grows with the square of the nesting.
+pub fn read_yaml(what: &str, path: &Path) -> Result<String> {
+    let text = read_text(what, path)?;
+    let depth = text.bytes().try_fold(0_usize, |open, byte| match byte {
+        b'[' | b'{' => (open < MAX_OPEN_BRACKETS).then_some(open + 1),
+        b']' | b'}' => Some(open.saturating_sub(1)),
+        _ => Some(open),
+    });
+    depth.map(|_| text).ok_or_else(|| {
+        Error::new(format!("Could not read {what}"))
+            .detail(format!("{} has brackets nested more than {MAX_OPEN_BRACKETS} deep.", path.display()))
+            .remedy("Check the path.")
+    })
 }
 
 /// A file that holds one secret, without the white space around it.

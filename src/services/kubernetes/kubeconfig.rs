@@ -123,7 +123,7 @@ impl Kubeconfig {
         }
         let mut merged = Self::default();
         for path in existing {
-            merged.add(&files::read_text("the kubeconfig", path)?, path).map_err(|fault| {
+            merged.add(&files::read_yaml("the kubeconfig", path)?, path).map_err(|fault| {
                 Error::new("Invalid kubeconfig")
                     .detail(format!("{} {fault}.", path.display()))
                     .remedy("Correct it, and check it with `kubectl config view`.")

@@ -156,3 +156,10 @@ users:
         ["", "# Nothing yet\n", plain].map(|text| workspace.write(format!("{}.yaml", text.len()), text));
     assert!(agrees_with_kubectl(&workspace, &after_empty_files, None));
 }
+
+#[test]
+fn refuses_nesting_that_would_keep_the_parser_busy() {
+    let workspace = Workspace::new(Cli::Terraform);
+    let refusal = ours(&[workspace.write("config", "[".repeat(100_000))], None).unwrap_err();
+    assert!(refusal.cause().contains("nested more than 500 deep"), "{refusal}");
+}
