@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use tokio::process::Command;
 
-use crate::host::process;
+use crate::host::{Env, process};
 use crate::{Error, Result, Secret};
 
 /// What a plugin is asked for unless it is configured otherwise. Every plugin speaks it.
@@ -17,14 +18,21 @@ const DEFAULT_API_VERSION: &str = "client.authentication.k8s.io/v1beta1";
 /// Time for a plugin that has the user confirm a login in a browser.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Plugin {
+    /// The program: a name on `PATH`, or a path.
     pub command: PathBuf,
+    /// Its arguments.
+    #[serde(default)]
+    #[schemars(inner(length(min = 0)))]
     pub args: Vec<String>,
-    /// Added to this process's environment.
+    /// Variables to add to its environment.
+    #[serde(default)]
     pub env: BTreeMap<String, Secret>,
+    /// The version of ExecCredential to ask for. Defaults to `client.authentication.k8s.io/v1beta1`.
     pub api_version: Option<String>,
     /// For a plugin that asks to be told of its cluster.
+    #[serde(skip)]
     pub cluster: Option<Json>,
 }
 
@@ -51,6 +59,11 @@ struct Status {
 }
 
 impl Plugin {
+    /// With a leading `~` in its command standing for HOME.
+    pub fn expanded(self, env: &Env) -> Self {
+        Self { command: env.path(&self.command), ..self }
+    }
+
     pub async fn run(&self, limit: Duration) -> Result<Credential> {
         let mut request = json!({
             "apiVersion": self.api_version.as_deref().unwrap_or(DEFAULT_API_VERSION),

@@ -277,16 +277,7 @@ fn home_and_tmpdir_may_have_spaces(cli: Cli) {
     let mirrors = mirrors.map(|path| format!("filesystem_mirror {{ path = {path:?} }}\n")).concat();
     workspace.write(workspace.root().join("cli.tfrc"), format!("provider_installation {{\n{mirrors}}}\n"));
 
-    let namespace = cluster.namespace();
-    let consumer = format!(
-        r#"provider "kubernetes" {{ config_path = ephemeral.lease_exec.it.kubeconfig_path }}
-        resource "kubernetes_config_map_v1" "it" {{
-          metadata {{
-            name      = "it"
-            namespace = "{namespace}"
-          }}
-        }}"#
-    );
+    let (consumer, namespace) = cluster.config_map("lease_exec");
     serves_kubectl(&workspace, &consumer);
     assert_eq!(cluster.list(&namespace, "configmaps").len(), 1);
 }

@@ -1,6 +1,5 @@
 //! Tokens from a command on this machine.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -27,24 +26,15 @@ pub struct Exec;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Args {
-    /// The program: a name on `PATH`, or a path.
-    command: String,
-    /// Its arguments.
-    #[serde(default)]
-    #[schemars(inner(length(min = 0)))]
-    args: Vec<String>,
-    /// Variables to add to the environment of `command` and `revoke_command`.
-    #[serde(default)]
-    env: BTreeMap<String, Secret>,
-    /// The version of ExecCredential to ask for. Defaults to `client.authentication.k8s.io/v1beta1`.
-    api_version: Option<String>,
+    #[serde(flatten)]
+    plugin: Plugin,
     /// How long a token lasts if the command reports no expiry. Without either, the command runs
     /// only once.
     ttl: Option<Duration>,
     /// How long `command` may take. Defaults to one minute.
     timeout: Option<Duration>,
-    /// A program and its arguments, run for each token when the lease closes. It gets the token on
-    /// stdin, and should exit with 0 within five seconds, also if the token is already gone.
+    /// A program and its arguments, run for each token when the lease closes. It gets `env`, and
+    /// the token on stdin. It should exit with 0 within five seconds, also if the token is already gone.
     #[schemars(length(min = 1))]
     revoke_command: Option<Vec<String>>,
 }
@@ -95,14 +85,7 @@ impl Kind for Exec {
     type Handle = Handle;
 
     async fn issue(commands: &Commands, args: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
-        let program = |command: &str, arguments: &[String]| Plugin {
-            command: commands.env.path(command),
-            args: arguments.to_vec(),
-            env: args.env.clone(),
-            api_version: args.api_version.clone(),
-            cluster: None,
-        };
-        let (plugin, issued_at) = (program(&args.command, &args.args), Timestamp::now());
+        let (plugin, issued_at) = (args.plugin.clone().expanded(&commands.env), Timestamp::now());
         let limit = args.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0.unsigned_abs());
         let credential = plugin.run(limit).await.map_err(|error| error.at("command"))?;
         let token = credential.token.ok_or_else(|| {
@@ -111,12 +94,17 @@ impl Kind for Exec {
                 .at("command")
         })?;
         let revoker = args.revoke_command.as_ref().and_then(|words| words.split_first());
+        let revoker = revoker.map(|(command, args)| Plugin {
+            command: commands.env.path(command),
+            args: args.to_vec(),
+            ..plugin.clone()
+        });
         let handle = Handle {
             command: plugin.command,
             issued_at,
             expires: credential.expires_at.is_some(),
             has_revoker: revoker.is_some(),
-            revoker: revoker.map(|(command, arguments)| (program(command, arguments), token.clone())),
+            revoker: revoker.map(|revoker| (revoker, token.clone())),
         };
         let renew_by = credential.expires_at.or(args.ttl.map(|ttl| issued_at + ttl.0));
         let life = Life { expires_at: credential.expires_at, renew_by };

@@ -1,6 +1,5 @@
 //! The `kubernetes` block, and the environment behind it.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
@@ -24,7 +23,8 @@ use crate::{Error, Result, Secret};
 /// 5. without a kubeconfig, the service account of the pod that the CLI runs in.
 ///
 /// A source that names another server is passed over, so no login goes to a cluster that it was
-/// not meant for. `~/.kube/config` is read only if it is named.
+/// not meant for, and none goes to an `http://` address. `~/.kube/config` is read only if it is
+/// named.
 ///
 /// Kubeconfigs are merged and read as `kubectl` does it. Their users may have a token, a token
 /// file, a client certificate or an `exec` plugin, and may impersonate with `as`. `auth-provider`
@@ -64,22 +64,7 @@ pub struct Config {
     /// A user to use in place of the context's. Defaults to `KUBE_CTX_AUTH_INFO`.
     config_context_auth_info: Option<String>,
     /// Log in with a credential plugin. It gets no stdin, and one minute.
-    exec: Option<Exec>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Exec {
-    /// The program: a name on `PATH`, or a path.
-    command: String,
-    /// Its arguments.
-    #[serde(default)]
-    #[schemars(inner(length(min = 0)))]
-    args: Vec<String>,
-    /// Variables to add to its environment.
-    #[serde(default)]
-    env: BTreeMap<String, Secret>,
-    /// The version of ExecCredential to ask for. Defaults to `client.authentication.k8s.io/v1beta1`.
-    api_version: Option<String>,
+    exec: Option<Plugin>,
 }
 
 impl Config {
@@ -153,13 +138,7 @@ impl Config {
             return Err(Error::new("Half of a client certificate")
                 .remedy("Set both KUBE_CLIENT_CERT_DATA and KUBE_CLIENT_KEY_DATA, or neither."));
         }
-        let plugin = self.exec.map(|exec| Plugin {
-            command: env.path(exec.command),
-            args: exec.args,
-            env: exec.env,
-            api_version: exec.api_version,
-            cluster: None,
-        });
+        let plugin = self.exec.map(|plugin| plugin.expanded(env));
         let certificate = self.client_certificate.zip(self.client_key);
         Ok(Access {
             server: self.host.map(|host| server_address(host_source, &host)).transpose()?,

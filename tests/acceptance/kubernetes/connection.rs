@@ -83,8 +83,10 @@ fn logs_in_as_each_user_that_kubectl_does(cli: Cli) {
         let outcome = Running::start(kubectl.arg(workspace.root().join("kube configs").join(name))).wait();
         assert_eq!(outcome.code, Some(0), "kubectl cannot log in as {user}: {}", outcome.output);
     }
+    let exec = format!("exec {{\ncommand = \"cat\"\nargs = [{certificate:?}]\n}}");
+    leases += &team.lease("exec_block", &format!("kubernetes {{\n{}{exec}\n}}", team.cluster.endpoint()));
     let outcome = workspace.trace().config(leases).plan().succeeds();
-    assert!(outcome.count("Closing complete") + outcome.count("Close complete") >= users.len(), "{}", outcome.output);
+    assert!(outcome.count("Closing complete") + outcome.count("Close complete") > users.len(), "{}", outcome.output);
     assert_eq!(team.secrets(), 0);
     workspace.assert_no_leak(&[&token, &old.1, &new.1, ADMIN_TOKEN]);
 }

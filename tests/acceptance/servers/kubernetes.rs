@@ -169,6 +169,23 @@ impl Kubernetes {
         format!("host = {:?}\ncluster_ca_certificate = {:?}\n", self.address, self.ca)
     }
 
+    /// HCL that makes a config map through the `kubeconfig_path` of the lease `it`, and the new
+    /// namespace that it goes into.
+    pub fn config_map(&self, kind: &str) -> (String, String) {
+        let namespace = self.namespace();
+        let hcl = format!(
+            r#"provider "kubernetes" {{ config_path = ephemeral.{kind}.it.kubeconfig_path }}
+            resource "kubernetes_config_map_v1" "it" {{
+              metadata {{
+                name      = "it"
+                namespace = "{namespace}"
+              }}
+            }}
+            "#
+        );
+        (hcl, namespace)
+    }
+
     /// A lease's `kubeconfig` block for this cluster.
     pub fn kubeconfig_block(&self) -> String {
         format!("kubeconfig {{\n{}}}\n", self.endpoint())
