@@ -20,6 +20,8 @@ pub const KINDS: &[&dyn AnyKind] = &[
     &azure::AzureToken,
     &google::GoogleToken,
     &oauth2::Oauth2Token,
+    &openstack::OpenStackApplicationCredential,
+    &openstack::OpenStackToken,
     &vault::VaultSecret,
     &vault::VaultToken,
 ];

@@ -21,6 +21,7 @@ pub trait AnyKind: Sync {
     fn closing(&self) -> Closing;
     fn channels(&self) -> &'static [Channel];
     fn is_reusable(&self) -> bool;
+    fn if_outlived(&self) -> Option<&'static str>;
     fn service(&self) -> Connector;
     /// Its own arguments and results, without those that the engine and delivery add.
     fn block(&self) -> Block;
@@ -89,6 +90,10 @@ impl<K: Kind> AnyKind for K {
 
     fn is_reusable(&self) -> bool {
         K::REUSABLE
+    }
+
+    fn if_outlived(&self) -> Option<&'static str> {
+        K::IF_OUTLIVED
     }
 
     fn service(&self) -> Connector {

@@ -137,7 +137,8 @@ impl Keeper {
             };
             self.notify(Some(notice.detail(when)));
         } else if !state.was_delivered {
-            self.notify(Some(Error::new(expired).detail(when).remedy(delivery_advice(self.kind.channels()))));
+            let notice = Error::new(expired).detail(when).remedy(delivery_advice(self.kind.channels()));
+            self.notify(Some(self.kind.if_outlived().into_iter().fold(notice, Error::remedy)));
             let _ = self.lease.state.subscribe().wait_for(|state| state.was_delivered).await;
             self.notify(None);
         }

@@ -22,6 +22,8 @@ pub trait Kind: JsonSchema + Sized + Send + Sync + 'static {
     const DELIVERY: &[Channel] = &[];
     /// Whether it takes `reuse`. It then gives a `bearer`, and implements `reuse_key` and `resume`.
     const REUSABLE: bool = false;
+    /// More advice for a run that outlived it, where its usual consumer can use no delivery.
+    const IF_OUTLIVED: Option<&str> = None;
 
     type Service: Service;
     type Args: DeserializeOwned + JsonSchema + Send + Sync;

@@ -9,4 +9,5 @@ pub mod gitlab;
 pub mod google;
 pub mod kubernetes;
 pub mod oauth2;
+pub mod openstack;
 pub mod vault;

@@ -13,6 +13,7 @@ mod google;
 mod kubernetes;
 mod ledger;
 mod oauth2;
+mod openstack;
 mod plugin;
 mod proxy;
 mod servers;

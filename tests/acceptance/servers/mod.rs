@@ -1,5 +1,6 @@
 //! Real servers, each started once and shared by the tests.
 
+pub mod keystone;
 pub mod kubernetes;
 pub mod oidc_provider;
 pub mod postgres;

@@ -1,0 +1,145 @@
+//! The connection to Keystone, and the login that application credentials share.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde_json::Value as Json;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::api::{Api, Token, means_gone};
+use super::config::Config;
+use super::login::{Login, Method};
+use super::settings::Settings;
+use crate::host::{Env, Reply};
+use crate::lease::Service;
+use crate::{Error, Result};
+
+pub struct OpenStack {
+    pub(super) api: Api,
+    pub(super) login: Login,
+    pub(super) region: Option<String>,
+    pub(super) env: Env,
+    /// Set once expired application credentials have been looked for.
+    pub(super) tidied: OnceCell<()>,
+    /// How the last login went. A refusal is final, since clouds lock a user out after a few.
+    verdict: Mutex<Option<Result<()>>>,
+    session: Mutex<Option<Arc<Token>>>,
+}
+
+#[async_trait]
+impl Service for OpenStack {
+    const NAME: &str = "openstack";
+    const TITLE: &str = "OpenStack";
+    const ADDRESS: &[&str] = Config::ADDRESS;
+    const LOGIN: &[&str] = Config::LOGIN;
+    const DISPLACES: &[(&[&str], &[&str])] = Config::DISPLACES;
+
+    type Config = Config;
+
+    async fn connect(config: Config, env: &Env) -> Result<Self> {
+        let settings = Settings::load(config, env)?;
+        Ok(Self {
+            api: Api::new(settings.address()?, &settings.tls(env)?)?,
+            login: Login::new(&settings)?,
+            region: settings.get("region_name").map(|region| region.text.clone()),
+            env: env.clone(),
+            tidied: OnceCell::new(),
+            verdict: Mutex::default(),
+            session: Mutex::default(),
+        })
+    }
+
+    fn address(&self) -> String {
+        self.api.address.to_string()
+    }
+
+    async fn log_out(&self) -> Result<()> {
+        match self.session.lock().await.take() {
+            Some(token) if !self.borrows_token() && token.expires_at > Timestamp::now() => {
+                self.api.revoke(&token).await.map_err(|error| error.detail(format!("It is the {}.", token.describe())))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl OpenStack {
+    /// A new token, for the caller to revoke.
+    pub(super) async fn new_token(&self) -> Result<Token> {
+        // Until a login has worked, they go one at a time.
+        let verdict = self.verdict.lock().await;
+        let turn = match verdict.clone().transpose()? {
+            Some(()) => {
+                drop(verdict);
+                None
+            }
+            None => Some(verdict),
+        };
+        let outcome = self.log_in().await;
+        if !outcome.as_ref().is_err_and(Error::is_transient) {
+            let mut verdict = if let Some(turn) = turn { turn } else { self.verdict.lock().await };
+            *verdict = Some(outcome.as_ref().map(drop).map_err(Error::clone));
+        }
+        outcome
+    }
+
+    async fn log_in(&self) -> Result<Token> {
+        // Asked for no scope, Keystone would drop that of the token that we log in with.
+        let scope = if self.borrows_token() { self.users_token().await?.scope() } else { self.login.scope.clone() };
+        let token = self.api.create_token(&self.login, &scope).await?;
+        let (Some((field, expected)), Some(project)) = (&self.login.expected_project, &token.facts.project) else {
+            return Ok(token);
+        };
+        if expected.eq_ignore_ascii_case(if *field == "id" { &project.id } else { &project.name }) {
+            return Ok(token);
+        }
+        // Nobody has received it, so failing to revoke it leaves nothing to be used.
+        let _ = self.api.revoke(&token).await;
+        Err(Error::new("The application credential is for another project")
+            .detail(format!(
+                "`tenant_{field}` is {expected:?}, but it works only in {:?} ({}).",
+                project.name, project.id
+            ))
+            .remedy("Use an application credential of that project, or log in with a password."))
+    }
+
+    /// Whether the user's token already has the scope that is wanted.
+    fn borrows_token(&self) -> bool {
+        self.login.method == Method::Token && self.login.scope.is_null()
+    }
+
+    async fn users_token(&self) -> Result<Token> {
+        self.api.look_up(&self.login.secret).await?.ok_or_else(|| {
+            Error::new("Keystone refused the login")
+                .detail(format!("Sent to {}: {}.", self.api.address, self.login.sent.join(", ")))
+                .remedy("The token has expired or was revoked. Get a new one.")
+        })
+    }
+
+    /// The token that our own calls share, logging in first if there is none that lives.
+    pub(super) async fn session(&self) -> Result<Arc<Token>> {
+        let mut session = self.session.lock().await;
+        if let Some(token) = session.as_ref().filter(|token| token.expires_at > Timestamp::now()) {
+            return Ok(token.clone());
+        }
+        let token = if self.borrows_token() { self.users_token().await? } else { self.new_token().await? };
+        Ok(session.insert(Arc::new(token)).clone())
+    }
+
+    /// A call with the shared token, made again with a new one if that was revoked meanwhile. So a
+    /// 404 that it returns is about the path.
+    pub(super) async fn call(&self, method: http::Method, path: &[&str], body: Option<&Json>) -> Result<Reply> {
+        let send = async |token: &Token| {
+            let request = self.api.request(method.clone(), path, &token.secret)?;
+            body.into_iter().fold(request, |request, body| request.json(body)).send().await
+        };
+        let token = self.session().await?;
+        let reply = send(&token).await?;
+        if !means_gone(&reply) || self.api.look_up(&token.secret).await?.is_some() {
+            return Ok(reply);
+        }
+        self.session.lock().await.take_if(|current| Arc::ptr_eq(current, &token));
+        send(&*self.session().await?).await
+    }
+}

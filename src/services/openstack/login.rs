@@ -1,0 +1,205 @@
+//! The request for a token: who logs in, how, and for which scope.
+
+use serde_json::{Value as Json, json};
+
+use super::settings::{Setting, Settings};
+use crate::{Error, Result, Secret};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Method {
+    Password,
+    Totp,
+    Token,
+    ApplicationCredential,
+}
+
+pub struct Login {
+    pub method: Method,
+    /// The user or the application credential, without a secret. Null for a token.
+    pub who: Json,
+    /// The password, code, token or secret that `method` calls for.
+    pub secret: Secret,
+    /// A second factor beside a password.
+    passcode: Option<Secret>,
+    /// Null leaves it to Keystone.
+    pub scope: Json,
+    /// A project in the block, by `id` or `name`, for an application credential, which takes no
+    /// scope and so might be for another.
+    pub expected_project: Option<(&'static str, String)>,
+    /// Each part and where it came from, without the secrets.
+    pub sent: Vec<String>,
+}
+
+impl Login {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let mut parts = Parts { settings, sent: Vec::new() };
+        let method = method(settings)?;
+        let (who, secret) = match method {
+            Method::Password => (parts.user()?, parts.secret("password")?),
+            Method::Totp => (parts.user()?, parts.secret("passcode")?),
+            Method::Token => (Json::Null, Secret::new(parts.secret("token")?.expose().trim())),
+            Method::ApplicationCredential => {
+                (parts.application_credential()?, parts.secret("application_credential_secret")?)
+            }
+        };
+        let passcode = if method == Method::Password { parts.secret("passcode").ok() } else { None };
+        let (scope, expected_project) = match method {
+            Method::ApplicationCredential => (Json::Null, settings.block.first(PROJECT)),
+            _ => (parts.scope()?, None),
+        };
+        let expected_project = expected_project.map(|(key, setting)| (field(key), setting.text.clone()));
+        Ok(Self { method, who, secret, passcode, scope, expected_project, sent: parts.sent })
+    }
+
+    pub fn uses_passcode(&self) -> bool {
+        self.method == Method::Totp || self.passcode.is_some()
+    }
+
+    /// The body of `POST /v3/auth/tokens`.
+    pub fn request(&self, scope: &Json) -> Json {
+        let proven = |field: &str, secret: &Secret| {
+            let mut who = self.who.clone();
+            who[field] = secret.expose().into();
+            who
+        };
+        let totp = |code| ("totp", json!({ "user": proven("passcode", code) }));
+        let first = match self.method {
+            Method::Password => ("password", json!({ "user": proven("password", &self.secret) })),
+            Method::Totp => totp(&self.secret),
+            Method::Token => ("token", proven("id", &self.secret)),
+            Method::ApplicationCredential => ("application_credential", proven("secret", &self.secret)),
+        };
+        let proofs: Vec<_> = std::iter::once(first).chain(self.passcode.as_ref().map(totp)).collect();
+        let mut auth = json!({ "identity": { "methods": proofs.iter().map(|(name, _)| name).collect::<Vec<_>>() } });
+        for (name, proof) in proofs {
+            auth["identity"][name] = proof;
+        }
+        if !scope.is_null() {
+            auth["scope"] = scope.clone();
+        }
+        json!({ "auth": auth })
+    }
+}
+
+const PROJECT: &[&str] = &["project_id", "project_name"];
+const DOMAIN: &[&str] = &["domain_id", "domain_name"];
+
+fn method(settings: &Settings) -> Result<Method> {
+    // In the order in which the `openstack` provider prefers them.
+    let signs = [
+        "auth_type",
+        "token",
+        "password",
+        "application_credential_id",
+        "application_credential_name",
+        "application_credential_secret",
+        "user_id",
+        "username",
+    ];
+    let (sign, setting) = settings.first(&signs).ok_or_else(|| {
+        Error::new("No OpenStack login")
+            .remedy("Give a user and password, an application credential or a token: in an `openstack` block, in the `cloud` entry of clouds.yaml, or as OS_ variables.")
+            .remedy("A block with its own `auth_url` or `cloud` does not inherit the provider's login.")
+    })?;
+    let is_code_alone = settings.get("passcode").is_some() && settings.get("password").is_none();
+    let by_user = if is_code_alone { Method::Totp } else { Method::Password };
+    match (sign, setting.text.trim().to_lowercase().trim_start_matches("v3")) {
+        ("token", _) | ("auth_type", "token") => Ok(Method::Token),
+        ("password", _) | ("auth_type", "password") => Ok(Method::Password),
+        ("user_id" | "username", _) | ("auth_type", "multifactor") => Ok(by_user),
+        ("auth_type", "totp") => Ok(Method::Totp),
+        ("auth_type", other) if other != "applicationcredential" => Err(Error::new("Unsupported kind of OpenStack login")
+            .detail(format!("{} is {:?}.", setting.origin, setting.text))
+            .remedy("Use password, token, v3applicationcredential, v3totp or v3multifactor. With any other, run `openstack token issue` and log in with that token.")),
+        _ => Ok(Method::ApplicationCredential),
+    }
+}
+
+/// Keystone's field for a setting such as `project_id` or `username`.
+fn field(key: &str) -> &'static str {
+    if key.ends_with("_id") { "id" } else { "name" }
+}
+
+/// Takes settings, and notes each one that it took.
+struct Parts<'a> {
+    settings: &'a Settings,
+    sent: Vec<String>,
+}
+
+impl Parts<'_> {
+    fn secret(&mut self, key: &str) -> Result<Secret> {
+        let setting = self.settings.get(key).ok_or_else(|| self.missing(key, key))?;
+        self.sent.push(format!("{} (hidden), from {}", key.replace('_', " "), setting.origin));
+        Ok(Secret::new(&setting.text))
+    }
+
+    fn reference(&mut self, what: &str, (key, setting): (&str, &Setting)) -> Json {
+        self.sent.push(format!("{what} {} {:?}, from {}", field(key), setting.text, setting.origin));
+        json!({ field(key): setting.text })
+    }
+
+    /// Something by id, or by name and domain.
+    fn in_domain(&mut self, what: &str, found: (&str, &Setting)) -> Json {
+        let mut reference = self.reference(what, found);
+        if field(found.0) == "name" {
+            let own = [format!("{what}_domain_id"), format!("{what}_domain_name")];
+            let assumed = Setting { text: "default".into(), origin: "the default, since nothing names one".into() };
+            let domain = (self.settings.first(&[&own[0], &own[1]]).or(self.settings.first(DOMAIN)))
+                .unwrap_or(("domain_id", self.settings.get("default_domain").unwrap_or(&assumed)));
+            reference["domain"] = self.reference(&format!("{what} domain"), domain);
+        }
+        reference
+    }
+
+    fn user(&mut self) -> Result<Json> {
+        let user =
+            self.settings.first(&["user_id", "username"]).ok_or_else(|| self.missing("user_name", "username"))?;
+        Ok(self.in_domain("user", user))
+    }
+
+    fn application_credential(&mut self) -> Result<Json> {
+        let keys = ["application_credential_id", "application_credential_name"];
+        let found = self.settings.first(&keys).ok_or_else(|| self.missing(keys[0], keys[0]))?;
+        let mut credential = self.reference("application credential", found);
+        if field(found.0) == "name" {
+            credential["user"] = self.user()?;
+        }
+        Ok(credential)
+    }
+
+    fn scope(&mut self) -> Result<Json> {
+        const PROJECT_OR_TRUST: &[&str] = &["trust_id", "project_id", "project_name"];
+        let settings = self.settings;
+        let is_system = settings.get("system_scope").map_or(Ok(false), Setting::flag)?;
+        if is_system && settings.block.get("system_scope").is_some() && settings.block.first(PROJECT).is_some() {
+            return Err(Error::new("A token has only one scope")
+                .remedy("Set either `system_scope` or a project.")
+                .at("openstack"));
+        }
+        let keys = [PROJECT_OR_TRUST, if is_system { &["system_scope"] } else { &[] }].concat();
+        // Outside the block, a domain is the scope only if nothing else is.
+        let named =
+            settings.block.first(&[&keys, DOMAIN].concat()).or(settings.first(&keys)).or(settings.first(DOMAIN));
+        Ok(match named {
+            None => Json::Null,
+            Some(("system_scope", setting)) => {
+                self.sent.push(format!("system scope, from {}", setting.origin));
+                json!({ "system": { "all": true } })
+            }
+            Some(trust @ ("trust_id", _)) => json!({ "OS-TRUST:trust": self.reference("trust", trust) }),
+            Some(domain) if DOMAIN.contains(&domain.0) => json!({ "domain": self.reference("scope: domain", domain) }),
+            Some(project) => json!({ "project": self.in_domain("project", project) }),
+        })
+    }
+
+    fn missing(&self, argument: &str, key: &str) -> Error {
+        let found = self.sent.iter().map(|part| format!("It has {part}."));
+        found.fold(Error::new(format!("The OpenStack login has no {}", key.replace('_', " "))), Error::detail).remedy(format!(
+            "Set `{argument}` in the `openstack` block, `{key}` under `auth` in clouds.yaml or secure.yaml, or OS_{}. In YAML, put a value in single quotes if it starts with punctuation.",
+            key.to_uppercase()
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests;

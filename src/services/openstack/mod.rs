@@ -1,0 +1,14 @@
+//! OpenStack's identity service, Keystone.
+
+mod api;
+mod application_credential;
+mod client;
+mod clouds;
+mod config;
+mod conflicts;
+mod login;
+mod settings;
+mod token;
+
+pub use application_credential::OpenStackApplicationCredential;
+pub use token::OpenStackToken;

@@ -1,0 +1,167 @@
+//! The block, `clouds.yaml` and the environment as one set of settings, each with its origin.
+
+use std::collections::HashMap;
+
+use super::clouds;
+use super::config::Config;
+use crate::host::{Env, Tls, files};
+use crate::schema::Address;
+use crate::{Error, Result, Secret};
+
+/// The keys of an `auth` block. Each is also a variable: in upper case, after `OS_`.
+pub const AUTH_KEYS: &[&str] = &[
+    "auth_url",
+    "username",
+    "user_id",
+    "password",
+    "passcode",
+    "token",
+    "application_credential_id",
+    "application_credential_name",
+    "application_credential_secret",
+    "project_id",
+    "project_name",
+    "user_domain_id",
+    "user_domain_name",
+    "project_domain_id",
+    "project_domain_name",
+    "domain_id",
+    "domain_name",
+    "system_scope",
+    "trust_id",
+];
+/// For these, the environment beats the file, as it does in the `openstack` provider.
+const CONNECTION_KEYS: &[&str] = &["region_name", "cacert", "cert", "key", "insecure"];
+const OTHER_KEYS: &[&str] = &["auth_type", "default_domain", "cloud", "profile", "verify"];
+/// Old spellings, and the `openstack` provider's.
+const ALIASES: &[(&str, &str)] = &[
+    ("project_id", "tenant_id"),
+    ("project_name", "tenant_name"),
+    ("token", "auth_token"),
+    ("username", "user_name"),
+    ("region_name", "region"),
+    ("cacert", "cacert_file"),
+];
+
+pub fn keys() -> impl Iterator<Item = &'static str> {
+    [AUTH_KEYS, CONNECTION_KEYS, OTHER_KEYS].into_iter().flatten().copied()
+}
+
+pub fn spellings(key: &'static str) -> impl Iterator<Item = &'static str> {
+    std::iter::once(key).chain(ALIASES.iter().filter(move |(known, _)| *known == key).map(|(_, alias)| *alias))
+}
+
+#[derive(Clone)]
+pub struct Setting {
+    pub text: String,
+    /// The argument, variable or file, for messages.
+    pub origin: String,
+}
+
+impl Setting {
+    pub fn flag(&self) -> Result<bool> {
+        match self.text.trim().to_lowercase().as_str() {
+            // `all` is how openrc files write the system scope.
+            "true" | "t" | "yes" | "on" | "1" | "all" => Ok(true),
+            "false" | "f" | "no" | "off" | "0" => Ok(false),
+            _ => Err(Error::new("Invalid OpenStack setting").remedy(format!("Set {} to true or false.", self.origin))),
+        }
+    }
+}
+
+/// The settings from one place, by their keys in `clouds.yaml`.
+#[derive(Clone, Default)]
+pub struct Layer(HashMap<&'static str, Setting>);
+
+impl Layer {
+    /// Asks for what it lacks, in each spelling.
+    pub fn fill(&mut self, find: impl Fn(&str) -> Option<Setting>) {
+        for key in keys() {
+            if let Some(setting) = spellings(key).find_map(&find) {
+                self.0.entry(key).or_insert(setting);
+            }
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Setting> {
+        self.0.get(key)
+    }
+
+    /// The first of `keys` that it has.
+    pub fn first<'k>(&self, keys: &[&'k str]) -> Option<(&'k str, &Setting)> {
+        keys.iter().find_map(|key| Some((*key, self.get(key)?)))
+    }
+}
+
+pub struct Settings {
+    pub block: Layer,
+    /// The nearest comes first.
+    below: Vec<Layer>,
+}
+
+impl Settings {
+    pub fn load(config: Config, env: &Env) -> Result<Self> {
+        let block = config.into_layer();
+        let mut variables = Layer::default();
+        variables.fill(|key| {
+            let origin = format!("OS_{}", key.to_uppercase());
+            Some(Setting { text: env.var(&origin)?.into(), origin })
+        });
+        let mut connection = variables.clone();
+        connection.0.retain(|key, _| CONNECTION_KEYS.contains(key));
+        // The login of a cloud that only the environment names is not sent to the block's address.
+        let cloud = block.get("cloud").or(variables.get("cloud").filter(|_| block.get("auth_url").is_none()));
+        let region = block.get("region_name").or(variables.get("region_name"));
+        let file = cloud.map(|cloud| clouds::load(cloud, region, env)).transpose()?.unwrap_or_default();
+        Ok(Self { block, below: vec![connection, file, variables] })
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Setting> {
+        self.first(&[key]).map(|(_, setting)| setting)
+    }
+
+    /// The first of `keys` in the nearest place that has any, so that a project's name in the
+    /// block beats another's id in the environment.
+    pub fn first<'k>(&self, keys: &[&'k str]) -> Option<(&'k str, &Setting)> {
+        std::iter::once(&self.block).chain(&self.below).find_map(|layer| layer.first(keys))
+    }
+
+    /// It ends in `/v3`.
+    pub fn address(&self) -> Result<Address> {
+        let setting = self.get("auth_url").ok_or_else(|| {
+            Error::new("No OpenStack address")
+                .remedy("Set `cloud` or `auth_url` in an `openstack` block, or OS_CLOUD or OS_AUTH_URL.")
+                .remedy("An entry of clouds.yaml needs `auth_url` in its `auth` block.")
+        })?;
+        let address = Address::from_source(&setting.origin, &setting.text)?;
+        match address.url().path().trim_end_matches('/').rsplit('/').next() {
+            Some("v3") => Ok(address),
+            Some("v2.0") => Err(Error::new("Version 2 of Keystone's API is not supported")
+                .remedy(format!("Replace /v2.0 with /v3 in {}.", setting.origin))),
+            _ => Address::from_source(&setting.origin, &format!("{address}/v3")),
+        }
+    }
+
+    pub fn tls(&self, env: &Env) -> Result<Tls> {
+        let pem = |key, what: &str| {
+            self.get(key).map(|setting| match setting.text.contains("-----BEGIN") {
+                true => Ok(setting.text.clone()),
+                false => files::read_text(&format!("{what} from {}", setting.origin), &env.path(&setting.text)),
+            })
+        };
+        let client = match (pem("cert", "the client certificate"), pem("key", "the client key")) {
+            (Some(certificate), Some(key)) => Some((certificate?, Secret::new(key?))),
+            // As OpenStack's own clients allow, one file may hold both.
+            (Some(both), None) => Some((both.clone()?, Secret::new(both?))),
+            (None, Some(_)) => {
+                return Err(Error::new("A client key has no certificate").remedy("Set `cert` or OS_CERT."));
+            }
+            (None, None) => None,
+        };
+        let insecure = match self.first(&["insecure", "verify"]) {
+            Some((key, setting)) => setting.flag()? == (key == "insecure"),
+            None => false,
+        };
+        Ok(Tls { ca: pem("cacert", "the CA file").transpose()?, client, insecure, ..Tls::default() })
+    }
+}

@@ -1,0 +1,153 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::api::Token;
+use super::client::OpenStack;
+use super::conflicts;
+use super::login::Method;
+use crate::host::Http;
+use crate::lease::{self, Channel, Closing, Issued, Kind, Life, Renewal, ReuseKey, Reused, Terms};
+use crate::schema::{Address, rfc3339};
+use crate::{Error, Result, Revealed};
+
+/// A Keystone token for the `openstack` provider or any other client. With `reuse = true`, one
+/// token serves every plan, apply and destroy until half of its life is over.
+///
+/// The cloud decides how long a token lives, usually an hour, and the `openstack` provider cannot
+/// take a new one while it runs. For a longer run, use `lease_openstack_application_credential`.
+/// The [OpenStack guide](../guides/openstack.md) has the settings that keep that provider from
+/// asking for tokens of its own. A `proxy` block's `upstream` defaults to Keystone.
+#[derive(JsonSchema)]
+pub struct OpenStackToken;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Args {}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Output {
+    /// The token.
+    token: Revealed,
+    /// Address of Keystone, ending in `/v3`.
+    auth_url: String,
+    /// The region that the block, `clouds.yaml` or the environment names, if any.
+    region: Option<String>,
+    /// Id of the token's project. Null for any other scope.
+    project_id: Option<String>,
+    /// Id of the domain, for a token that is scoped to one.
+    domain_id: Option<String>,
+    /// Id of the token's user.
+    user_id: String,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Handle {
+    description: String,
+    #[serde(skip)]
+    token: Option<Arc<Token>>,
+}
+
+impl lease::Handle for Handle {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn removal(&self) -> String {
+        "To end it sooner, change the user's password, or delete the application credential that it came from.".into()
+    }
+
+    fn is_revocable(&self) -> bool {
+        self.token.as_ref().is_none_or(|token| !token.has_access_rules())
+    }
+}
+
+#[async_trait]
+impl Kind for OpenStackToken {
+    const NAME: &str = "openstack_token";
+    const RENEWAL: Renewal = Renewal::Reissue;
+    const CLOSING: Closing = Closing::Revokes(
+        "Closing revokes the token, unless it is reused. Revoking takes the token itself, so one whose provider was killed is reported until it expires. Keystone cannot revoke a token that came from an application credential with access rules.",
+    );
+    const DELIVERY: &[Channel] = &[Channel::Kubernetes, Channel::TokenFile, Channel::Proxy];
+    const REUSABLE: bool = true;
+    const IF_OUTLIVED: Option<&str> =
+        Some("The openstack provider can take none of these: give it a `lease_openstack_application_credential`.");
+
+    type Service = OpenStack;
+    type Args = Args;
+    type Output = Output;
+    type Handle = Handle;
+
+    async fn issue(openstack: &OpenStack, _: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
+        Ok(hand_out(openstack, openstack.new_token().await?, terms))
+    }
+
+    async fn revoke(openstack: &OpenStack, handle: &Handle) -> Result<()> {
+        let lost = || Error::new("Revoking it takes the token itself, which is not stored");
+        openstack.api.revoke(handle.token.as_ref().ok_or_else(lost)?).await
+    }
+
+    fn upstream(openstack: &OpenStack) -> Option<(Address, Http)> {
+        Some((openstack.api.address.clone(), openstack.api.http.clone()))
+    }
+
+    async fn reuse_key(openstack: &OpenStack, _: &Args) -> Result<ReuseKey> {
+        let login = &openstack.login;
+        if login.method == Method::Totp {
+            return Err(Error::new("A token from a TOTP code alone cannot be reused")
+                .detail("A reused token is encrypted with the login's secret, and the next run has another code.")
+                .remedy("Give the password too, or remove `reuse`."));
+        }
+        Ok(ReuseKey { subject: json!([login.who, login.scope, login.expected_project]), secret: login.secret.clone() })
+    }
+
+    async fn resume(
+        openstack: &OpenStack,
+        _: &Args,
+        terms: &Terms<Self>,
+        kept: Reused,
+    ) -> Result<Option<Issued<Self>>> {
+        Ok(openstack.api.look_up(&kept.bearer).await?.map(|token| hand_out(openstack, token, terms)))
+    }
+}
+
+fn hand_out(openstack: &OpenStack, token: Token, terms: &Terms<OpenStackToken>) -> Issued<OpenStackToken> {
+    conflicts::with_token(&openstack.env).chain(flaw(&token)).for_each(|warning| terms.warn(warning));
+    Issued {
+        output: Output {
+            token: token.secret.reveal(),
+            auth_url: openstack.api.address.to_string(),
+            region: openstack.region.clone(),
+            project_id: token.facts.project.as_ref().map(|project| project.id.clone()),
+            domain_id: token.facts.domain.as_ref().map(|domain| domain.id.clone()),
+            user_id: token.facts.user.id.clone(),
+        },
+        // A token that is made from another ends when that one does.
+        life: match openstack.login.method {
+            Method::Token => Life::fixed(token.expires_at),
+            _ => Life::until(token.expires_at),
+        },
+        bearer: Some(token.secret.clone()),
+        handle: Handle { description: token.describe(), token: Some(Arc::new(token)) },
+    }
+}
+
+fn flaw(token: &Token) -> Option<Error> {
+    if token.has_access_rules() {
+        let warning = Error::new("The token has access rules, and cannot be revoked")
+            .detail(format!("The {} stays active until {}.", token.describe(), rfc3339(token.expires_at)))
+            .detail("The openstack provider does not accept such a token.");
+        return Some(
+            warning
+                .remedy("Give that provider the application credential itself, or log in with one that has no rules."),
+        );
+    }
+    token.scope().is_null().then(|| {
+        Error::new("The token has no scope")
+            .detail("It has no roles and no service catalog, so the openstack provider can do nothing with it.")
+            .remedy("Set `tenant_name`, `tenant_id`, `domain_name` or `system_scope` in the `openstack` block.")
+    })
+}
