@@ -15,17 +15,13 @@ pub struct SigningKey {
 }
 
 impl SigningKey {
-    /// Reads an RSA or ECDSA key in PKCS#1, SEC1 or PKCS#8 form. A `\n` typed out, as in a one-line
-    /// variable, stands for a line break.
+    /// Reads an RSA or ECDSA key in PKCS#1, SEC1 or PKCS#8 form.
     pub fn from_pem(pem: &Secret) -> Result<Self> {
-        let pem = pem.expose().replace("\\r", "").replace("\\n", "\n");
+        let pem = tidy_pem(pem.expose());
         match EncodingKey::from_rsa_pem(pem.as_bytes()) {
             // That also reads a certificate, which may come before its key.
             Ok(key) if !pem.contains("CERTIFICATE-----") => Ok(Self { key, algorithm: Algorithm::RS256 }),
-            _ => {
-                let lines: Vec<_> = pem.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
-                Self::from_der(&PrivateKeyDer::from_pem_slice(lines.join("\n").as_bytes()).map_err(|_| unusable())?)
-            }
+            _ => Self::from_der(&PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| unusable())?),
         }
     }
 
@@ -67,6 +63,12 @@ impl SigningKey {
 /// What a token says of itself, unverified. None for a token that is not a JWT.
 pub fn claims(token: &Secret) -> Option<serde_json::Value> {
     serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.expose().split('.').nth(1)?).ok()?).ok()
+}
+
+/// Undoes a heredoc's indentation, and the `\n` that a one-line variable has for a line break.
+pub fn tidy_pem(pem: &str) -> String {
+    let pem = pem.trim_start_matches('\u{feff}').replace("\\r", "").replace("\\n", "\n");
+    pem.lines().map(str::trim).collect::<Vec<_>>().join("\n")
 }
 
 /// The `exp` claim, by its issuer's clock.

@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
 
 use crate::host::files;
-use crate::identity::jwt::SigningKey;
+use crate::identity::jwt::{SigningKey, tidy_pem};
 use crate::identity::oauth2::ClientAuth;
 use crate::{Error, Result, Secret};
 
@@ -47,7 +47,7 @@ impl Certificate {
 
     fn parse(bytes: &[u8], password: Option<Secret>) -> Result<Self> {
         let (key, certificates) = match str::from_utf8(bytes) {
-            Ok(pem) => read_pem(pem.trim_start_matches('\u{feff}').as_bytes()),
+            Ok(pem) => read_pem(tidy_pem(pem).as_bytes()),
             Err(_) => read_pkcs12(bytes, password.as_ref().map_or("", Secret::expose))?,
         };
         let incomplete = || {

@@ -121,7 +121,11 @@ impl Google {
             Source::Metadata(server) => {
                 let url = server.join("computeMetadata/v1/instance/service-accounts/default/token".split('/'))?;
                 let request = self.http.get(url).query("scopes", scopes.join(",")).header("metadata-flavor", "Google");
-                let token = Token::fetch(request.timeout(METADATA_TIMEOUT), "").await;
+                let token = Token::fetch(
+                    request.timeout(METADATA_TIMEOUT),
+                    "On Google Cloud, attach a service account to this machine.",
+                )
+                .await;
                 token.map_err(|error| error.context("No Google login").remedy(NO_LOGIN_REMEDY))
             }
         }

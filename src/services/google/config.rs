@@ -100,7 +100,7 @@ impl Config {
     }
 }
 
-pub const NO_LOGIN_REMEDY: &str = "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or give a login in a `google` block. On Google Cloud, attach a service account.";
+pub const NO_LOGIN_REMEDY: &str = "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or give a login in a `google` block.";
 
 fn gcloud_login(env: &Env) -> Option<PathBuf> {
     let folder =

@@ -88,14 +88,14 @@ struct Exchange {
 }
 
 impl Args {
+    /// Its error points at no argument, since the CLI would print that line, and any secret in it.
     pub(super) fn check(&self) -> Result<()> {
         let own = self.fields(Some(&Secret::new("")));
         let is_taken = |name: &&String| CLIENT_FIELDS.contains(&name.as_str()) || own.contains_key(*name);
         match self.parameters.iter().flat_map(BTreeMap::keys).find(is_taken) {
             Some(name) => Err(Error::new("Conflicting arguments")
                 .detail(format!("`{name}` is set by the resource's own arguments."))
-                .remedy("Remove it from `parameters`, and use the argument that stands for it.")
-                .at("parameters")),
+                .remedy("Remove it from `parameters`, and use the argument that stands for it.")),
             None => Ok(()),
         }
     }
@@ -129,7 +129,7 @@ impl Args {
                 }
             }
             (Some(id), _, Some(pem)) => {
-                let key = SigningKey::from_pem(pem).map_err(|error| error.at("private_key"))?;
+                let key = SigningKey::from_pem(pem)?;
                 let audience = self.assertion_audience.as_deref().unwrap_or(self.token_url.url().as_str());
                 ClientAuth::signed(
                     &id,
@@ -146,7 +146,7 @@ impl Args {
     pub(super) fn reuse_key(&self) -> Result<ReuseKey> {
         let exchange = self.exchange.as_ref();
         if self.oidc.is_some() || exchange.is_some_and(|exchange| exchange.oidc.is_some()) {
-            return Err(Error::new("A token that was got with `oidc` cannot be reused")
+            return Err(Error::new("A token from a login with `oidc` cannot be reused")
                 .detail("A kept token is encrypted with the login's secret, and each job has a new OIDC token.")
                 .remedy("Remove `reuse`."));
         }
@@ -155,7 +155,7 @@ impl Args {
             self.grant(subject).into_iter().partition(|(name, _)| is_secret(name));
         let proof = self.client_secret.as_ref().or(self.private_key.as_ref()).map(Secret::expose);
         if proof.is_none() && hidden.is_empty() {
-            return Err(Error::new("A token that was got without a secret cannot be reused")
+            return Err(Error::new("A token from a login without a secret cannot be reused")
                 .detail("A kept token is encrypted with the login's secret.")
                 .remedy("Remove `reuse`."));
         }

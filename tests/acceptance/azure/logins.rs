@@ -30,7 +30,7 @@ fn every_login_gives_its_own_token(cli: Cli) {
     let token_file = workspace.write("token", job_token(FEDERATION_AUDIENCE));
     let cases = [
         ("secret", application(format!("client_secret = {SECRET:?}")), "secret"),
-        ("pem", application(format!("client_certificate = {:?}", pem())), "certificate"),
+        ("pem", application(format!("client_certificate = {:?}", pem().replace('\n', "\n    "))), "certificate"),
         ("chain", application(path("chain.pem", chain.as_bytes())), "certificate"),
         ("encoded", application(format!("client_certificate = {encoded:?}")), "certificate"),
         ("protected", application(protected), "certificate"),

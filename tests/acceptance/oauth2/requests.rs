@@ -91,7 +91,7 @@ fn fetches_the_jobs_token_for_each_exchange(cli: Cli) {
 }
 
 #[test]
-fn says_why_there_is_no_oidc_token() {
+fn says_why_there_is_no_oidc_token_or_no_reuse() {
     let (server, workspace, jwt) = (Scripted::start(), Workspace::new(Cli::Terraform), job_token("api"));
     let with = |name, more: &str| lease(name, &(endpoint(&server, name) + more));
     let config = [
@@ -100,13 +100,15 @@ fn says_why_there_is_no_oidc_token() {
         with("file", r#"oidc { file = "nowhere" }"#),
         with("pasted", &format!("oidc {{ file = {jwt:?} }}")),
         with("reused", "oidc {}\nreuse = true"),
+        with("public", "client_id = \"public\"\nreuse = true"),
     ];
     (workspace.config(config.concat()).plan().fails())
         .says("`id-token: write`")
         .says("The variable JOB_TOKEN is not set")
         .says("nowhere: No such file")
         .says("not the token itself")
-        .says("cannot be reused")
+        .says("with `oidc` cannot be reused")
+        .says("without a secret cannot be reused")
         .never_says(&jwt);
     assert_eq!(server.faults.requests("", ""), 0);
 }
