@@ -39,3 +39,13 @@ fn keeps_a_long_apply_on_aks_supplied(cli: Cli) {
     LongApply { kind: KIND, via, objects: &[Object::Typed], accepted: &accepted }.succeeds(&workspace);
     assert_eq!(job.issued().len(), entra.faults.requests("POST", "token"), "a job's token was used twice");
 }
+
+#[test]
+fn the_plain_token_does_not_last_a_long_apply() {
+    let entra = Entra::start(8);
+    let accepted = Kubernetes::shared().review_with(entra.reviewer());
+    let workspace = workspace(Cli::OpenTofu, &entra, &["kubernetes"]);
+    workspace.env("ARM_USE_MSI", "true").config(config(""));
+    LongApply { kind: KIND, via: Via::PlainToken, objects: &[Object::Typed], accepted: &accepted }
+        .is_refused(&workspace);
+}

@@ -40,3 +40,13 @@ fn keeps_a_long_apply_on_gke_supplied(cli: Cli) {
     let (kind, via) = ("lease_google_token", Via::Kubeconfig);
     LongApply { kind, via, objects: &[Object::Typed], accepted: &accepted }.succeeds(&workspace);
 }
+
+#[test]
+fn the_plain_token_does_not_last_a_long_apply() {
+    let google = Google::start(8);
+    let accepted = Kubernetes::shared().review_with(google.reviewer());
+    let workspace = workspace(Cli::Terraform, &google, &["kubernetes"]);
+    workspace.config(lease("it", "", ""));
+    let (kind, via) = ("lease_google_token", Via::PlainToken);
+    LongApply { kind, via, objects: &[Object::Typed], accepted: &accepted }.is_refused(&workspace);
+}
