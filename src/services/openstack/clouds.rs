@@ -13,8 +13,6 @@ use crate::{Error, Result};
 
 /// Room for thousands of clouds.
 const MAX_FILE_BYTES: usize = 1 << 20;
-/// The YAML parser's time grows with the square of this. Real files stay below ten.
-const MAX_OPEN_BRACKETS: usize = 500;
 
 /// The settings of one cloud. `region` picks the overrides, if it is set outside the files.
 pub fn load(cloud: &Setting, region: Option<&Setting>, env: &Env) -> Result<Layer> {
@@ -108,10 +106,9 @@ impl File {
         let invalid = |fault: String| {
             Error::new("Invalid OpenStack configuration file").detail(format!("{} {fault}.", path.display()))
         };
-        let text = files::read_text("an OpenStack configuration file", &path)?;
-        if text.len() > MAX_FILE_BYTES || is_too_deep(&text) {
-            let fault = format!("is larger than 1 MiB, or nests more than {MAX_OPEN_BRACKETS} brackets");
-            return Err(invalid(fault).remedy("Check that it is the right file."));
+        let text = files::read_yaml("an OpenStack configuration file", &path)?;
+        if text.len() > MAX_FILE_BYTES {
+            return Err(invalid("is larger than 1 MiB".into()).remedy("Check that it is the right file."));
         }
         // The parser's own message may quote a password.
         let document: Document = yaml_serde::from_str(&text).map_err(|error| {
@@ -125,14 +122,6 @@ impl File {
     fn entry(&self, name: &str) -> Option<Entry<'_>> {
         Some(Entry { file: self, section: self.clouds.get(name)? })
     }
-}
-
-fn is_too_deep(text: &str) -> bool {
-    let mut open = 0usize;
-    text.bytes().any(|byte| {
-        open = (open + usize::from(b"[{".contains(&byte))).saturating_sub(b"]}".contains(&byte).into());
-        open > MAX_OPEN_BRACKETS
-    })
 }
 
 struct Entry<'a> {

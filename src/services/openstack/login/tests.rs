@@ -193,7 +193,7 @@ fn a_mistake_is_named_and_the_password_is_not() {
         ("      password: {hunter22}\n", "at line 6"),
         ("      password: *hunter22\n", "at line 6"),
         ("      password: !hunter22\n", "has no password"),
-        (&format!("    notes: {}", "[".repeat(100_000)), "nests more than"),
+        (&format!("    notes: {}", "[".repeat(100_000)), "nested more than"),
         ("\tpassword: hunter22\n", "indented with spaces"),
         ("    auth_type: v3oidcpassword\n", "Unsupported kind of OpenStack login"),
         ("      auth_url: https://id.test/v2.0/\n", "Replace /v2.0 with /v3"),
