@@ -45,12 +45,10 @@ fn a_resource_replaces_the_providers_scope() {
 #[test]
 fn an_openrc_saved_with_crlf_is_enough() {
     let (account, workspace) = (Account::new(), Workspace::new(Cli::Terraform));
-    let password = json!({ "user": { "password": "0123456" } });
-    Keystone::shared().as_admin(Method::PATCH, &format!("users/{}", account.user_id), password);
     for (name, value) in [
         ("AUTH_URL", &*account.auth_url()),
         ("USERNAME", &account.name),
-        ("PASSWORD", "0123456"),
+        ("PASSWORD", &account.password),
         ("TENANT_NAME", &account.name),
     ] {
         workspace.env(&format!("OS_{name}"), format!("{value}\r"));
