@@ -12,6 +12,7 @@ pub mod plugin;
 pub mod provider;
 pub mod registry;
 pub mod resource;
+pub mod rotation;
 pub mod schema;
 pub mod secret;
 pub mod services;

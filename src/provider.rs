@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::delivery::Delivery;
 use crate::host::Env;
 use crate::lease::{AnyKind, Connector, Engine};
-use crate::plugin::{Handler, Opened, Planned};
+use crate::plugin::{Handler, Opened};
 use crate::registry::{KINDS, RESOURCES};
 use crate::resource::{Resource, Services};
 use crate::schema::{Block, Catalog, Diagnostic, Severity, Value};
@@ -202,13 +202,12 @@ impl Handler for Provider {
         Ok(resource.block().conform(&state))
     }
 
-    async fn plan(&self, name: &str, prior: Value, config: Value, report: &mut Vec<Diagnostic>) -> Result<Planned> {
+    fn plan(&self, name: &str, prior: Value, config: Value) -> Result<Value> {
         if config.is_null() {
-            return Ok(Planned { state: Value::Null, replace: Vec::new() });
+            return Ok(Value::Null);
         }
         let resource = resource(name)?;
-        let planned = resource.plan(&self.services(), prior, config, report).await?;
-        Ok(Planned { state: resource.block().conform(&planned.state), ..planned })
+        Ok(resource.block().conform(&resource.plan(prior, config)?))
     }
 
     async fn apply(&self, name: &str, prior: Value, planned: Value, report: &mut Vec<Diagnostic>) -> Result<Value> {

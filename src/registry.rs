@@ -2,6 +2,7 @@
 
 use crate::lease::AnyKind;
 use crate::resource::Resource;
+use crate::rotation::RotatingToken;
 use crate::services::*;
 
 #[rustfmt::skip]
@@ -26,4 +27,4 @@ pub const KINDS: &[&dyn AnyKind] = &[
     &vault::VaultToken,
 ];
 
-pub const RESOURCES: &[&dyn Resource] = &[];
+pub const RESOURCES: &[&dyn Resource] = &[&RotatingToken];

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::Result;
 use crate::lease::{Connector, Engine, Service};
-use crate::plugin::Planned;
 use crate::schema::{Block, Diagnostic, Value};
+use crate::{Error, Result};
 
 #[async_trait]
 pub trait Resource: Sync {
@@ -20,14 +19,8 @@ pub trait Resource: Sync {
     fn check(&self, config: &Value) -> Result<()>;
     /// Null if it is gone.
     async fn read(&self, services: &Services, state: Value, report: &mut Vec<Diagnostic>) -> Result<Value>;
-    /// `prior` is null for a create. A destroy is not planned here.
-    async fn plan(
-        &self,
-        services: &Services,
-        prior: Value,
-        config: Value,
-        report: &mut Vec<Diagnostic>,
-    ) -> Result<Planned>;
+    /// `prior` is null for a create. A destroy is not planned here, and nothing forces a replacement.
+    fn plan(&self, prior: Value, config: Value) -> Result<Value>;
     /// `planned` is null for a destroy. An `Err` keeps the prior state; to fail with a new state,
     /// return it and add the error to `report`. It is not cancelled when the CLI dies.
     async fn apply(
@@ -49,7 +42,14 @@ pub struct Services {
 impl Services {
     pub async fn connect<S: Service>(&self) -> Result<Arc<S>> {
         let service = Connector::of::<S>();
-        let settings = service.inherit(self.provider_config.get(S::NAME), &Value::Null)?;
+        let settings = service.inherit(self.provider_config.get(S::NAME), &Value::Null).map_err(|_| {
+            Error::new("A provider setting is not known yet")
+                .detail(format!(
+                    "The provider's `{}` block depends on a value that is known only after apply.",
+                    S::NAME
+                ))
+                .remedy("Apply what it depends on first, with `-target`.")
+        })?;
         Ok(self.engine.connect(service, &settings).await?.client())
     }
 }

@@ -9,7 +9,6 @@ use super::convert::{diagnostics, outcome, value};
 use super::proto::grpc_controller_server::GrpcController;
 use super::proto::provider_server::Provider;
 use super::proto::*;
-use crate::error::Step;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -156,20 +155,11 @@ impl<H: Handler> Provider for Grpc<H> {
         &self,
         request: Request<plan_resource_change::Request>,
     ) -> Reply<plan_resource_change::Response> {
-        let (request, mut report) = (request.into_inner(), Vec::new());
-        let planned = async {
-            self.handler
-                .plan(&request.type_name, value(request.prior_state)?, value(request.config)?, &mut report)
-                .await
-        }
-        .await;
-        let (planned, diagnostics) = outcome(planned, report);
-        let mut response = plan_resource_change::Response { diagnostics, ..Default::default() };
-        if let Some(planned) = planned {
-            response.planned_state = Some(planned.state.into());
-            response.requires_replace = planned.replace.into_iter().map(|name| [Step::Name(name)][..].into()).collect();
-        }
-        reply(response)
+        let request = request.into_inner();
+        let planned = value(request.prior_state)
+            .and_then(|prior| self.handler.plan(&request.type_name, prior, value(request.config)?));
+        let (planned, diagnostics) = outcome(planned, Vec::new());
+        reply(plan_resource_change::Response { planned_state: planned.map(Into::into), diagnostics })
     }
 
     async fn apply_resource_change(

@@ -39,7 +39,7 @@ pub trait Handler: Send + Sync + 'static {
     fn validate_resource(&self, name: &str, config: &Value) -> Result<Vec<Diagnostic>>;
     fn upgrade(&self, name: &str, version: i64, state: &[u8]) -> Result<Value>;
     async fn read(&self, name: &str, state: Value, report: &mut Vec<Diagnostic>) -> Result<Value>;
-    async fn plan(&self, name: &str, prior: Value, config: Value, report: &mut Vec<Diagnostic>) -> Result<Planned>;
+    fn plan(&self, name: &str, prior: Value, config: Value) -> Result<Value>;
     /// Returns the state as it is now, also when `report` has an error.
     async fn apply(&self, name: &str, prior: Value, planned: Value, report: &mut Vec<Diagnostic>) -> Result<Value>;
     async fn import(&self, name: &str, id: &str) -> Result<Value>;
@@ -53,10 +53,4 @@ pub struct Opened {
     pub id: String,
     pub result: Value,
     pub renew_at: Option<Timestamp>,
-}
-
-pub struct Planned {
-    pub state: Value,
-    /// The changed arguments that force a replacement.
-    pub replace: Vec<String>,
 }

@@ -1,5 +1,7 @@
 //! The shape of a provider block, a resource or a nested block.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value as Json, json};
 
 use super::Value;
@@ -40,6 +42,8 @@ pub enum Type {
     Bool,
     List(Box<Type>),
     Map(Box<Type>),
+    /// Only in results: the CLIs drop a misspelt key of an argument without a word.
+    Object(BTreeMap<String, Type>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +74,9 @@ impl Type {
             Self::Bool => json!("bool"),
             Self::List(element) => json!(["list", element.to_json()]),
             Self::Map(element) => json!(["map", element.to_json()]),
+            Self::Object(fields) => {
+                json!(["object", Json::from_iter(fields.iter().map(|(name, ty)| (name, ty.to_json())))])
+            }
         }
     }
 }
@@ -86,6 +93,21 @@ impl Attribute {
     }
 }
 
+impl Nested {
+    /// A result cannot be a block, so a struct in one is an object.
+    fn into_result(self) -> Attribute {
+        let object = Type::Object(self.block.attributes.into_iter().map(|field| (field.name, field.ty)).collect());
+        Attribute {
+            name: self.name,
+            description: self.block.description,
+            ty: if self.repeatable { Type::List(Box::new(object)) } else { object },
+            presence: Presence::Computed,
+            sensitive: false,
+            limits: Json::Null,
+        }
+    }
+}
+
 impl Block {
     pub fn with_arguments(mut self, other: Self) -> Self {
         self.attributes.extend(other.attributes);
@@ -95,8 +117,7 @@ impl Block {
     }
 
     pub fn with_results(mut self, results: Self) -> Self {
-        assert!(results.blocks.is_empty(), "a result cannot be a block");
-        for result in results.attributes {
+        for result in results.attributes.into_iter().chain(results.blocks.into_iter().map(Nested::into_result)) {
             match self.attributes.iter_mut().find(|argument| argument.name == result.name) {
                 Some(argument) if argument.presence == Presence::Optional => {
                     argument.presence = Presence::OptionalComputed

@@ -205,6 +205,7 @@ fn type_in_words(ty: &Type) -> String {
     match ty {
         Type::List(element) => format!("list({})", type_in_words(element)),
         Type::Map(element) => format!("map({})", type_in_words(element)),
+        Type::Object(_) => "object".into(),
         scalar => scalar.to_json().as_str().unwrap().into(),
     }
 }

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use serde_json::Value as Json;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::api::{Api, explain, segments};
@@ -14,7 +13,7 @@ use super::config::Config;
 use super::login::Method;
 use super::mount::{Mount, Route};
 use super::token::Token;
-use crate::host::{Env, Reply};
+use crate::host::{Env, Reply, Request};
 use crate::lease::{Life, Service};
 use crate::{Error, Result};
 
@@ -126,9 +125,9 @@ impl Vault {
     }
 
     /// Any call, made with the login. Only a POST or a PATCH is not repeated after a fault.
-    pub async fn call(&self, method: http::Method, path: &str, body: Option<&Json>) -> Result<Reply> {
+    pub async fn call(&self, method: http::Method, path: &str, json: Option<String>) -> Result<Reply> {
         let request = self.api.request(method, segments(path), Some(&self.login().await?.secret))?;
-        self.api.send(body.into_iter().fold(request, |request, body| request.json(body))).await
+        self.api.send(json.into_iter().fold(request.header("content-type", "application/json"), Request::body)).await
     }
 
     /// An error that quotes what Vault said.

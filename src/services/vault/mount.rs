@@ -34,6 +34,9 @@ pub struct Mount {
     pub path: String,
     #[serde(rename = "type")]
     pub engine: String,
+    /// No other mount has it, on this server or another.
+    #[serde(default)]
+    pub uuid: String,
     options: Option<HashMap<String, String>>,
 }
 

@@ -145,6 +145,40 @@ fn a_refusal_names_its_remedy(cli: Cli) {
 }
 
 #[test]
+fn options_and_a_gateways_header_reach_gitlab() {
+    let gate = axum::middleware::map_request(async |request: axum::extract::Request| {
+        let has_pass = request.headers().get("x-gate").is_some_and(|value| value == "a-gate-pass");
+        if has_pass { Ok(request) } else { Err(http::StatusCode::FORBIDDEN) }
+    });
+    let gitlab = GitLab::start_behind(|router| router.layer(gate));
+    let workspace = gitlab.workspace(Cli::Terraform, &[]);
+    workspace.config(
+        r#"provider "lease" {
+          gitlab { headers = { X-Gate = "a-gate-pass" } }
+        }
+        ephemeral "lease_gitlab_deploy_token" "it" {
+          group    = "acme"
+          username = "puller"
+          scopes   = ["read_registry"]
+        }
+        ephemeral "lease_gitlab_deploy_key" "it" {
+          project         = 42
+          can_push        = true
+          revoke_on_close = false
+        }"#,
+    );
+    let consumer = workspace.consume(&[("username", "ephemeral.lease_gitlab_deploy_token.it.username")]);
+    assert_eq!(consumer.values["username"], "puller");
+    assert!(gitlab.world().deploys.iter().any(|it| it.place == GROUP && it.json["username"] == "puller"));
+    consumer.finish().succeeds();
+
+    workspace.lease(&["sweep"]).succeeds();
+    let kept = gitlab.world().deploys.clone();
+    assert!(kept.len() == 2 && kept.iter().all(|key| key.json["can_push"] == true), "{kept:?}");
+    assert_ne!(kept[0].json["key"], kept[1].json["key"], "the plan and the apply had one key");
+}
+
+#[test]
 fn a_token_that_is_born_expired_is_an_error() {
     let gitlab = GitLab::start();
     gitlab.world().clock_offset = SignedDuration::from_hours(72);

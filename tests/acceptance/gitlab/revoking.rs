@@ -94,6 +94,24 @@ fn a_lost_reply_is_undone_even_on_a_later_page(cli: Cli) {
     workspace.lease(&["status"]).succeeds();
 }
 
+#[test]
+fn a_row_that_moves_to_an_earlier_page_is_found() {
+    let gitlab = GitLab::start();
+    for id in 1..=100 {
+        let json = json!({ "id": id, "name": "ci" });
+        gitlab.world().deploys.push(Deploy { place: PROJECT, collection: "deploy_tokens".into(), json, secret: None });
+    }
+    gitlab.faults.always("POST", "", Fault::LoseReply);
+    let first_page = gitlab.faults.times(1, "GET", "/deploy_tokens", Fault::HoldReply);
+    let workspace = gitlab.workspace(Cli::Terraform, &[]);
+    let mut run = workspace.config(DEPLOY_TOKEN).spawn(&["plan"]);
+    run.until("the first page was read", |_| first_page.hits() == 1);
+    gitlab.world().deploys.remove(0);
+    first_page.lift();
+    run.wait().fails();
+    assert_eq!(gitlab.alive(), 99);
+}
+
 fn the_next_run_revokes_what_a_killed_provider_left(cli: Cli) {
     let gitlab = GitLab::start();
     let held = gitlab.faults.always("POST", "", Fault::HoldReply);

@@ -1,0 +1,139 @@
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::{Method, StatusCode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Content, Destination, Found};
+use crate::host::{Reply, Request};
+use crate::services::gitlab::{GitLab, Place};
+use crate::{Error, Result, Secret};
+
+const EVERY_ENVIRONMENT: &str = "*";
+
+#[derive(Deserialize, JsonSchema, PartialEq, Serialize)]
+#[schemars(extend("exactly_one_of" = [["project", "group"]]))]
+pub struct GitLabVariable {
+    /// Path or numeric id of the project.
+    project: Option<String>,
+    /// Path or numeric id of the group.
+    group: Option<String>,
+    /// The variable's name.
+    key: String,
+    /// The environments that get it. Defaults to `*`, which is all.
+    environment_scope: Option<String>,
+    /// Whether only pipelines of protected branches and tags get it. By default an existing
+    /// variable stays as it is, and a new one is not protected.
+    protected: Option<bool>,
+}
+
+impl Display for GitLabVariable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "variable {}", self.key)?;
+        if let Some(scope) = &self.environment_scope {
+            write!(f, " ({scope})")?;
+        }
+        Place::either(&self.project, &self.group).map_or(Ok(()), |place| write!(f, " of GitLab {place}"))
+    }
+}
+
+impl GitLabVariable {
+    pub async fn open(&self, gitlab: Arc<GitLab>) -> Result<Option<Box<dyn Destination>>> {
+        let Some(place) = gitlab.find(&Place::either(&self.project, &self.group)?).await? else { return Ok(None) };
+        let scope = self.environment_scope.as_deref().unwrap_or(EVERY_ENVIRONMENT).into();
+        Ok(Some(Box::new(Entry { gitlab, place, key: self.key.clone(), scope, protected: self.protected })))
+    }
+}
+
+struct Entry {
+    gitlab: Arc<GitLab>,
+    place: Place,
+    key: String,
+    scope: String,
+    protected: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Variable {
+    /// None if the variable is hidden.
+    value: Option<Secret>,
+    environment_scope: String,
+    masked: Option<bool>,
+    protected: Option<bool>,
+}
+
+impl Entry {
+    fn collection(&self) -> String {
+        format!("{}/variables", self.place.path())
+    }
+
+    fn request(&self, method: Method, scope: &str) -> Result<Request> {
+        Ok(self.gitlab.request(method, &self.collection(), Some(&self.key))?.query("filter[environment_scope]", scope))
+    }
+
+    async fn delete(&self, scope: &str) -> Result<()> {
+        let reply = self.request(Method::DELETE, scope)?.send().await?;
+        if GitLab::is_absent(&reply) { Ok(()) } else { self.success(reply).map(drop) }
+    }
+
+    fn success(&self, reply: Reply) -> Result<Reply> {
+        let is_forbidden = reply.status == StatusCode::FORBIDDEN;
+        GitLab::success(reply, "GitLab refused").map_err(|error| match is_forbidden {
+            true => error.remedy(format!("The login needs the {} role in {}.", self.place.manager(), self.place)),
+            false => error,
+        })
+    }
+}
+
+#[async_trait]
+impl Destination for Entry {
+    fn identity(&self) -> String {
+        format!("gitlab {} {:?} {:?}", self.place.path(), self.key, self.scope)
+    }
+
+    async fn read(&self) -> Result<Found> {
+        let variable: Variable = match self.request(Method::GET, &self.scope)?.send().await? {
+            reply if GitLab::is_place_hidden(&reply) => return Ok(Found::NoPlace),
+            reply if GitLab::is_absent(&reply) => return Ok(Found::NoKey),
+            reply => self.success(reply)?.json()?,
+        };
+        let value = variable.value.ok_or_else(|| {
+            Error::new("The variable is hidden")
+                .detail("Without reading it, the provider cannot tell which token is safe to revoke.")
+                .remedy("Delete the variable. The next apply makes a masked one.")
+        })?;
+        let is_as_configured = variable.masked == Some(true)
+            && self.protected.is_none_or(|protected| protected == variable.protected.unwrap_or_default());
+        Ok(Found::Content(Content { value, is_as_configured }))
+    }
+
+    async fn write(&self, token: &Secret) -> Result<()> {
+        let mut body = json!({ "value": token.expose(), "masked": true, "raw": true });
+        if let Some(protected) = self.protected {
+            body["protected"] = protected.into();
+        }
+        if let Found::Content(_) = self.read().await? {
+            return self.success(self.request(Method::PUT, &self.scope)?.json(&body).send().await?).map(drop);
+        }
+        (body["key"], body["environment_scope"]) = (json!(self.key), json!(self.scope));
+        let reply = self.gitlab.request(Method::POST, &self.collection(), None)?.json(&body).send().await?;
+        let granted = self.success(reply)?.json::<Variable>()?.environment_scope;
+        if granted == self.scope {
+            return Ok(());
+        }
+        // The Free plan drops the scope without a word, which would give the token to every job.
+        let error = Error::new("GitLab ignored `environment_scope`")
+            .remedy("A group's variable can have one only on a paid plan. Leave it out, or use a project's variable.");
+        Err(match self.delete(&granted).await {
+            Ok(()) => error,
+            Err(_) => error.remedy(format!("Delete the variable {} with the scope {granted}.", self.key)).uncertain(),
+        })
+    }
+
+    async fn remove(&self) -> Result<()> {
+        self.delete(&self.scope).await
+    }
+}

@@ -1,0 +1,163 @@
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use http::{Method, StatusCode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::{Destination, Found};
+use crate::host::Reply;
+use crate::host::retry::Backoff;
+use crate::services::vault::Vault;
+use crate::{Error, Result, Secret};
+
+/// Each miss means that another writer got through, and few share one secret.
+const CHECK_AND_SET_ATTEMPTS: usize = 10;
+
+/// Version 1 has no check-and-set, so our own edits of one secret take turns.
+static TURNS: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
+
+#[derive(Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct VaultKv {
+    /// The secret's path as `vault kv put` takes it, such as `secret/app`, with no `data/`.
+    path: String,
+    /// The key to put the token under.
+    key: String,
+}
+
+impl Display for VaultKv {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "key {} of Vault secret {}", self.key, self.path)
+    }
+}
+
+impl VaultKv {
+    pub async fn open(&self, vault: Arc<Vault>) -> Result<Option<Box<dyn Destination>>> {
+        let path = self.path.trim().trim_matches('/');
+        let Some(mount) = vault.mount(path).await? else {
+            // Vault does not say whether the mount is missing or forbidden. A read does.
+            let reply = vault.call(Method::GET, path, None).await?;
+            return if is_absent(&reply) { Ok(None) } else { Err(refused(&reply)) };
+        };
+        let name = mount.below(path);
+        if name.is_empty() || !["kv", "generic"].contains(&mount.engine.as_str()) {
+            return Err(Error::new("The path is not that of a KV secret")
+                .remedy("Give the mount of a KV engine and the secret's name, such as `secret/app`."));
+        }
+        let (is_versioned, prefix) = (mount.is_kv2(), &path[..path.len() - name.len()]);
+        Ok(Some(Box::new(Entry {
+            path: if is_versioned { format!("{prefix}data/{name}") } else { path.into() },
+            secret: format!("{}/{name}", mount.uuid),
+            key: self.key.clone(),
+            is_versioned,
+            vault,
+        })))
+    }
+}
+
+struct Entry {
+    vault: Arc<Vault>,
+    /// As the API takes it.
+    path: String,
+    /// By the mount's id, which no other Vault has and no change of address alters.
+    secret: String,
+    key: String,
+    is_versioned: bool,
+}
+
+/// Others' values are passed on as they are written, so that no number loses a digit.
+type Keys = BTreeMap<String, Box<RawValue>>;
+
+#[derive(Deserialize)]
+struct Wrapped<T> {
+    data: Option<T>,
+}
+
+#[derive(Default, Deserialize)]
+struct Version {
+    data: Option<Keys>,
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+struct Metadata {
+    version: u64,
+}
+
+impl Entry {
+    /// The keys, and the version to replace. A deleted version has a number too.
+    async fn load(&self) -> Result<(Keys, u64)> {
+        let reply = self.vault.call(Method::GET, &self.path, None).await?;
+        if !reply.is_success() && !is_absent(&reply) {
+            return Err(refused(&reply));
+        }
+        if self.is_versioned {
+            let latest = reply.json::<Wrapped<Version>>()?.data.unwrap_or_default();
+            return Ok((latest.data.unwrap_or_default(), latest.metadata.version));
+        }
+        Ok((reply.json::<Wrapped<Keys>>()?.data.unwrap_or_default(), 0))
+    }
+
+    async fn edit(&self, token: Option<&Secret>) -> Result<()> {
+        let turn = TURNS.lock().unwrap().entry(self.secret.clone()).or_default().clone();
+        let _turn = turn.lock().await;
+        let mut backoff = Backoff::default();
+        for _ in 0..CHECK_AND_SET_ATTEMPTS {
+            let (mut keys, version) = self.load().await?;
+            match token {
+                Some(token) => keys.insert(self.key.clone(), to_raw_value(token.expose()).expect("a string is JSON")),
+                None => keys.remove(&self.key),
+            };
+            let data = serde_json::to_string(&keys).expect("its keys are strings");
+            let (method, body) = match self.is_versioned {
+                true => (Method::PUT, Some(format!(r#"{{"options":{{"cas":{version}}},"data":{data}}}"#))),
+                // Version 1 refuses an empty secret.
+                false if keys.is_empty() => (Method::DELETE, None),
+                false => (Method::PUT, Some(data)),
+            };
+            match self.vault.call(method, &self.path, body).await? {
+                reply if reply.is_success() => return Ok(()),
+                reply if reply.text().contains("check-and-set parameter did not match") => backoff.wait().await,
+                reply => return Err(refused(&reply)),
+            }
+        }
+        Err(Error::new("Something else keeps changing the secret").remedy("Apply again, or use a secret of its own."))
+    }
+}
+
+#[async_trait]
+impl Destination for Entry {
+    fn identity(&self) -> String {
+        format!("vault {:?} {:?}", self.secret, self.key)
+    }
+
+    async fn read(&self) -> Result<Found> {
+        let value = self.load().await?.0.remove(&self.key);
+        Ok(Found::value(value.map(|value| serde_json::from_str::<String>(value.get()).unwrap_or_default())))
+    }
+
+    async fn write(&self, token: &Secret) -> Result<()> {
+        self.edit(Some(token)).await
+    }
+
+    async fn remove(&self) -> Result<()> {
+        self.edit(None).await
+    }
+}
+
+/// A proxy's 404 must not pass for an empty secret.
+fn is_absent(reply: &Reply) -> bool {
+    let is_vaults = |body: serde_json::Value| body["errors"].is_array() || body["data"].is_object();
+    reply.status == StatusCode::NOT_FOUND && reply.json().is_ok_and(is_vaults)
+}
+
+fn refused(reply: &Reply) -> Error {
+    let error = Vault::explain(reply, "Vault refused");
+    if reply.status != StatusCode::FORBIDDEN {
+        return error;
+    }
+    error.remedy("The login needs `read`, `create` and `update` on the secret: below `data/` in version 2, and with `delete` too in version 1.")
+}

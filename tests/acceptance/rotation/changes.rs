@@ -1,0 +1,143 @@
+use serde_json::json;
+
+use super::{ADDRESS, BRIEF, SLOW, STORES, Setup, Store, TOKEN, keeper, resource};
+use crate::fakes::gitlab::{GROUP, PROJECT, SERVICE_ACCOUNT};
+use crate::servers::vault::Vault;
+use crate::support::{Cli, on_both_clis};
+
+on_both_clis!(
+    drift_is_repaired,
+    changed_arguments_rotate_with_an_overlap,
+    an_imported_token_is_replaced_with_an_overlap,
+    namesakes_leave_each_other_alone,
+    a_replacement_that_comes_first_keeps_its_keys,
+);
+
+fn drift_is_repaired(cli: Cli) {
+    let setup = Setup::new(cli);
+    setup.configure(SLOW, 0).apply().succeeds();
+    let first = setup.token_id();
+
+    let path = format!("secret/data/{}", setup.namespace);
+    Vault::shared().write(&path, json!({ "data": { &setup.key: format!("{}\n", setup.value_of(first)) } }));
+    setup.gitlab.world().variables.clear();
+    setup.workspace.apply().succeeds().says("of GitLab project acme/app was deleted").says("was changed");
+    setup.assert_settled(&STORES, "after a repair");
+    assert_eq!(setup.token_id(), first, "a destination still had the token");
+
+    setup.gitlab.world().token(first).revoked = true;
+    setup.workspace.apply().succeeds().says("was revoked or has expired");
+    setup.assert_settled(&STORES, "after a revocation");
+
+    let (second, today) = (setup.token_id(), setup.gitlab.world().today());
+    setup.gitlab.world().filters_lists = false;
+    setup.gitlab.world().token(second).expires_on = today;
+    setup.workspace.apply().succeeds().says("was revoked or has expired");
+    setup.assert_settled(&STORES, "after an expiry");
+    assert_eq!(setup.gitlab.alive(), 1);
+}
+
+fn changed_arguments_rotate_with_an_overlap(cli: Cli) {
+    let setup = Setup::new(cli);
+    let apply = |token: &str, schedule: &str, stores: &[Store]| {
+        setup.configure_with(&[token, schedule, &setup.blocks(stores)]).apply().succeeds().says("0 destroyed");
+        setup.assert_settled(stores, token);
+        let id = setup.token_id();
+        setup.gitlab.world().token(id).clone()
+    };
+    let first = apply(TOKEN, SLOW, &STORES);
+    let id = setup.state()["id"].clone();
+    assert_eq!(first.bot, Some((PROJECT, 20)));
+
+    let same = apply(&TOKEN.replace("\"acme/app\"", "42"), &SLOW.replace("30d", "29d"), &STORES);
+    assert_eq!(same.id, first.id, "nothing about the token has changed");
+
+    assert_eq!(apply(&TOKEN.replace("read_api", "api"), SLOW, &STORES).scopes, ["api"]);
+    let of_group = TOKEN.replace("project = \"acme/app\"", "group = \"acme\"");
+    assert_eq!(apply(&format!("{of_group}access_level = \"guest\""), SLOW, &STORES).bot, Some((GROUP, 10)));
+    let of_account = format!("{of_group}service_account_id = {SERVICE_ACCOUNT}");
+    assert_eq!(apply(&of_account, SLOW, &STORES).user, SERVICE_ACCOUNT);
+    // Whoever could read the dropped destinations knows the token.
+    apply(&of_account, SLOW, &[Store::Vault]);
+    assert_eq!((setup.gitlab.alive(), &setup.state()["id"]), (5, &id));
+
+    setup.destroy().succeeds();
+    setup.assert_nothing_is_left();
+}
+
+fn an_imported_token_is_replaced_with_an_overlap(cli: Cli) {
+    let setup = Setup::new(cli);
+    let old = setup.gitlab.world().add_bot_token(PROJECT, 20, "ci").clone();
+    setup.gitlab.world().issued.push(old.secret.clone());
+    Vault::shared().write(&format!("secret/data/{}", setup.namespace), json!({ "data": { &setup.key: old.secret } }));
+    let workspace = setup.configure(BRIEF, 0);
+    workspace.run(&["import", ADDRESS, "acme/app"]).fails().says("`project:acme/app:123`");
+    workspace.run(&["import", ADDRESS, "group:acme:7"]).fails().says("no active token 7 for group 10");
+
+    workspace.write("import.tf", format!("import {{\nto = {ADDRESS}\nid = \"project:acme/app:{}\"\n}}", old.id));
+    workspace.apply().succeeds().says("1 imported, 0 added, 1 changed, 0 destroyed");
+    setup.assert_settled(&STORES, "after an import");
+    assert_eq!(setup.state()["retiring"][0]["token_id"], old.id);
+
+    setup.wait_until("revoke_at");
+    workspace.apply().succeeds();
+    assert!(!setup.gitlab.accepts(&old.secret));
+}
+
+fn namesakes_leave_each_other_alone(cli: Cli) {
+    let setup = Setup::new(cli);
+    // Enough to put ours on the list's second page.
+    let others: Vec<_> = (0..120).map(|_| setup.gitlab.world().add_bot_token(PROJECT, 20, "ci").id).collect();
+    let other = resource("other", &[TOKEN, BRIEF, &setup.blocks(&STORES).replace(&setup.key, "OTHER")]);
+    let it = |round| resource("it", &[TOKEN, BRIEF, &keeper(round), &setup.blocks(&STORES)]);
+    setup.workspace.config(&other).apply().succeeds();
+    let theirs = setup.state();
+
+    setup.workspace.config(it(0) + &other).apply().succeeds();
+    setup.workspace.config(it(1) + &other).apply().succeeds().says("1 changed");
+    setup.assert_state_has_the_live_tokens("with two resources");
+    setup.workspace.config(&other).apply().succeeds();
+
+    assert_eq!((setup.state(), setup.gitlab.alive()), (theirs, 1));
+    assert_eq!(setup.vault_secret(), json!({ "OTHER": setup.value_of(setup.token_id()) }));
+    assert!(others.into_iter().all(|id| !setup.gitlab.world().token(id).revoked));
+    setup.assert_plan_is_empty();
+}
+
+fn a_replacement_that_comes_first_keeps_its_keys(cli: Cli) {
+    let setup = Setup::new(cli);
+    let workspace =
+        setup.configure_with(&[TOKEN, SLOW, &setup.blocks(&STORES), "lifecycle { create_before_destroy = true }"]);
+    workspace.apply().succeeds();
+    let old = setup.value_of(setup.token_id());
+    workspace.run(&["apply", "-auto-approve", "-replace", ADDRESS]).succeeds();
+    assert!(!setup.gitlab.accepts(&old));
+    workspace.apply().succeeds().says("0 changed");
+    setup.assert_settled(&STORES, "after a replacement");
+}
+
+#[test]
+fn validation_catches_what_it_can() {
+    let setup = Setup::new(Cli::Terraform);
+    let too_long = resource("too_long", &[TOKEN, &SLOW.replace("30d", "365d"), &setup.blocks(&STORES)]);
+    let nowhere = resource("nowhere", &[TOKEN, SLOW]);
+    let outcome = setup.workspace.config(too_long + &nowhere).validate().fails();
+    outcome.says("may add up to 364 days").says("Set one of `vault_kv`, `kubernetes_secret`, `gitlab_variable`");
+}
+
+#[test]
+fn arguments_may_be_unknown_until_the_apply() {
+    let setup = Setup::new(Cli::OldestTerraform);
+    let late = format!(r#"resource "terraform_data" "late" {{ input = {{ key = "{}", overlap = "1d" }} }}"#, setup.key);
+    let arguments = r#"rotate_after = "30d"
+        overlap = terraform_data.late.output.overlap
+        dynamic "gitlab_variable" {
+          for_each = toset([terraform_data.late.output.key])
+          content {
+            project = 42
+            key     = gitlab_variable.value
+          }
+        }"#;
+    setup.workspace.config(resource("it", &[TOKEN, arguments]) + &late).apply().succeeds();
+    setup.assert_settled(&[Store::Variable], "after the first apply");
+}
