@@ -1,6 +1,7 @@
 //! What the ledger holds, and which tokens are reused. It sends nothing and changes nothing.
 
-use serde::Serialize;
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::Report;
@@ -45,10 +46,15 @@ pub struct Row {
     #[serde(flatten)]
     pub scope: Scope,
     pub description: String,
-    pub expires_at: Option<String>,
+    #[serde(serialize_with = "in_seconds")]
+    pub expires_at: Option<Timestamp>,
     /// Why it was not revoked, or the notice's text.
     pub detail: Option<String>,
     pub removal: Option<String>,
+}
+
+fn in_seconds<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(rfc3339).serialize(serializer)
 }
 
 pub fn rows(env: &Env) -> Vec<Row> {
@@ -74,7 +80,7 @@ pub fn rows(env: &Env) -> Vec<Row> {
                     state: if contents.is_abandoned && owed.has_expired() { State::Expired } else { state },
                     scope,
                     description: owed.credential,
-                    expires_at: owed.expires_at.map(rfc3339),
+                    expires_at: owed.expires_at,
                     detail: owed.failure,
                     removal: Some(owed.removal),
                 }),
@@ -93,7 +99,7 @@ pub fn rows(env: &Env) -> Vec<Row> {
         state: State::Reused,
         scope: label.scope,
         description: label.credential,
-        expires_at: Some(rfc3339(label.expires_at)),
+        expires_at: Some(label.expires_at),
         detail: None,
         removal: Some(label.removal),
     }));
@@ -105,13 +111,15 @@ pub fn run(args: Args, env: &Env) -> Result<Report> {
     Ledger::new(env).check()?;
     let rows = rows(env);
     let is_clean = rows.iter().all(|row| row.state != State::LeftBehind);
-    let text = match (args.json, is_clean) {
-        (true, _) => format!("{:#}", json!({ "version": 1, "entries": rows })),
-        (false, true) => format!("{}Nothing was left behind.", table(&rows)),
-        (false, false) => {
-            format!("{}To revoke what was left behind, run: terraform-provider-lease sweep", table(&rows))
-        }
+    let verdict = if !is_clean {
+        "To revoke what was left behind, run: terraform-provider-lease sweep"
+    } else if rows.iter().any(|row| row.state == State::Unreadable) {
+        "Nothing else was left behind."
+    } else {
+        "Nothing was left behind."
     };
+    let text =
+        if args.json { format!("{:#}", json!({ "version": 1, "entries": rows })) } else { table(&rows) + verdict };
     Ok(Report { text, is_clean })
 }
 
@@ -133,7 +141,8 @@ pub fn table(rows: &[Row]) -> String {
             State::Reused => ("reused", "never"),
             State::Notice => ("notice", "-"),
         };
-        table += &line(state, row.expires_at.as_deref().unwrap_or(no_expiry), &row.scope.address, &row.description);
+        let expiry = row.expires_at.map_or(no_expiry.into(), rfc3339);
+        table += &line(state, &expiry, &row.scope.address, &row.description);
         let notes = row.detail.iter().chain(row.removal.iter().filter(|_| row.state.needs_sweep()));
         table.extend(
             notes.flat_map(|note| note.lines()).filter(|note| !note.is_empty()).map(|note| format!("    {note}\n")),

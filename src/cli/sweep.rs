@@ -1,6 +1,6 @@
 //! Revokes what earlier runs left, wherever the environment has a login for the same address.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use super::Report;
@@ -9,7 +9,7 @@ use crate::host::Env;
 use crate::lease::Connection;
 use crate::lease::ledger::{Ledger, Scope};
 use crate::lease::reuse::Store;
-use crate::lease::sweep::{Finding, discard_settled, sweep, wait_for_ending};
+use crate::lease::sweep::{Finding, discard_settled, expiry_in_words, sweep, wait_for_ending};
 use crate::provider::services;
 use crate::registry::KINDS;
 use crate::schema::Value;
@@ -22,62 +22,104 @@ pub struct Args {
     dry_run: bool,
 }
 
+/// What has been said so far.
+#[derive(Default)]
+struct Account {
+    lines: Vec<String>,
+    credentials: HashSet<String>,
+    has_left_any: bool,
+}
+
 pub async fn run(args: Args, env: &Env) -> Result<Report> {
     let ledger = Ledger::new(env);
     ledger.check()?;
     wait_for_ending(&ledger).await;
-    let mut lines = Vec::new();
-    let mut is_clean = true;
     let mut left = BTreeMap::<Scope, Vec<Row>>::new();
     for row in rows(env).into_iter().filter(|row| row.state.needs_sweep()) {
         left.entry(row.scope.clone()).or_default().push(row);
     }
-    let mut findings = Vec::new();
-    for (scope, mut rows) in left {
+    let mut account = Account::default();
+    for (scope, rows) in left {
         match connect(&scope, env).await {
             Ok(connection) if !args.dry_run => {
                 let found = Mutex::default();
                 sweep(&ledger, &connection, KINDS, &found).await;
                 connection.close().await;
-                findings.extend(found.into_inner().unwrap());
+                account.add_findings(found.into_inner().unwrap());
             }
-            reach => {
-                rows.retain(|row| row.state == State::LeftBehind);
-                is_clean &= rows.is_empty();
-                lines.extend(rows.iter().map(|row| match &reach {
-                    Ok(_) => format!("Would revoke: {}", row.description),
-                    Err(error) => format!(
-                        "Left: {}\n{}",
-                        row.description,
-                        indented(&format!("{error}\n{}", row.removal.as_deref().unwrap_or_default()))
-                    ),
-                }));
-            }
+            reach => account.add_untried(rows, reach.err()),
         }
     }
     if !args.dry_run {
-        findings.extend(discard_settled(&ledger));
+        account.add_findings(discard_settled(&ledger));
         Store::new(env).inspect(Store::remove_expired);
     }
-    is_clean &= !findings.iter().any(|finding| matches!(finding, Finding::Left(..)));
-    lines.extend(findings.iter().map(|finding| match finding {
-        Finding::Revoked(owed) => format!("Revoked: {}", owed.credential),
-        Finding::Left(owed, failure) => format!(
-            "Left: {}\n{}",
-            owed.credential,
-            indented(&format!("{}\n{failure}\n{}", owed.expiry(), owed.removal))
-        ),
-        Finding::Notice(notice) => format!("{}\n{}", notice.summary(), indented(&notice.explanation())),
-    }));
-    let mut untouched = rows(env);
-    untouched.retain(|row| matches!(row.state, State::InUse | State::Expired | State::Unreadable));
-    let verdict = match (is_clean, untouched.is_empty()) {
-        (true, true) => "Nothing is left behind.",
-        (true, false) => "Nothing else is left behind.",
-        (false, _) => "",
-    };
-    lines.push(table(&untouched) + verdict);
-    Ok(Report { text: lines.join("\n"), is_clean })
+    Ok(account.conclude(rows(env)))
+}
+
+impl Account {
+    fn add(&mut self, verb: &str, credential: String, explanation: &str) {
+        self.lines.push(format!("{verb}: {credential}"));
+        self.lines.extend(indented(explanation));
+        self.credentials.insert(credential);
+    }
+
+    fn add_findings(&mut self, findings: Vec<Finding>) {
+        for finding in findings {
+            match finding {
+                Finding::Revoked(owed) => self.add("Revoked", owed.credential, ""),
+                Finding::Left(owed, failure) => {
+                    self.has_left_any = true;
+                    self.add("Left", owed.credential.clone(), &owed.explain(&failure));
+                }
+                Finding::Notice(notice) => {
+                    self.lines.push(notice.summary().into());
+                    self.lines.extend(indented(&notice.explanation()));
+                }
+            }
+        }
+    }
+
+    /// The rows of one connection, in a dry run or because of an `obstacle`.
+    fn add_untried(&mut self, mut rows: Vec<Row>, obstacle: Option<Error>) {
+        rows.retain(|row| row.state == State::LeftBehind);
+        if let Some((obstacle, row)) = obstacle.as_ref().zip(rows.first()) {
+            self.lines.push(format!("Cannot sweep {}", row.scope.address));
+            self.lines.extend(indented(&obstacle.to_string()));
+        }
+        for row in rows {
+            self.has_left_any = true;
+            match obstacle {
+                None => self.add("Would revoke", row.description, ""),
+                Some(_) => {
+                    let explanation =
+                        format!("{}\n{}", expiry_in_words(row.expires_at), row.removal.unwrap_or_default());
+                    self.add("Left", row.description, &explanation);
+                }
+            }
+        }
+    }
+
+    /// Adds what else the ledger holds by now, such as the leases of a run that died meanwhile.
+    fn conclude(mut self, mut rows: Vec<Row>) -> Report {
+        rows.retain(|row| match row.state {
+            State::LeftBehind => !self.credentials.contains(&row.description),
+            State::InUse | State::Expired | State::Unreadable => true,
+            State::Reused | State::Notice => false,
+        });
+        let has_missed_any = rows.iter().any(|row| row.state == State::LeftBehind);
+        let verdict = if has_missed_any {
+            "More was left behind during this sweep. Run it again."
+        } else if self.has_left_any {
+            ""
+        } else if rows.is_empty() {
+            "Nothing is left behind."
+        } else {
+            "Nothing else is left behind."
+        };
+        self.lines.push(table(&rows) + verdict);
+        Report { text: self.lines.join("\n"), is_clean: !has_missed_any && !self.has_left_any }
+    }
 }
 
 /// The ledger only says which connection is wanted. A login goes where the environment says.
@@ -85,18 +127,16 @@ async fn connect(scope: &Scope, env: &Env) -> Result<Arc<Connection>> {
     let service =
         *services().get(scope.service.as_str()).ok_or_else(|| Error::new("Another version of the provider made it"))?;
     let remedy = format!(
-        "Set the environment variables for {} at {} and sweep again, or run the configuration again.",
+        "This command reads no blocks. Set the environment variables for {} at {} and sweep again, or run the configuration again.",
         service.title, scope.address
     );
-    let connection = Connection::open(service, &Value::Null, env)
-        .await
-        .map_err(|error| Error::new(error.summary()).remedy(&remedy))?;
+    let connection = Connection::open(service, &Value::Null, env).await.map_err(|error| error.remedy(&remedy))?;
     if connection.scope() != scope {
         return Err(Error::new(format!("The environment's login is for {}", connection.scope().address)).remedy(remedy));
     }
     Ok(connection)
 }
 
-fn indented(text: &str) -> String {
-    text.lines().filter(|line| !line.is_empty()).map(|line| format!("    {line}")).collect::<Vec<_>>().join("\n")
+fn indented(text: &str) -> impl Iterator<Item = String> {
+    text.lines().filter(|line| !line.is_empty()).map(|line| format!("    {line}"))
 }

@@ -83,11 +83,16 @@ impl Ledger {
         Journal { path: self.folder.as_ref().map(|folder| folder.join(name)), scope, file: Mutex::default() }
     }
 
-    /// Fails if [`Self::paths`] would find nothing because it cannot look.
+    /// Fails if [`Self::paths`] could find nothing because it cannot look, or looks elsewhere than a run.
     pub fn check(&self) -> Result<()> {
         let unreadable = Error::new("Could not read the ledger")
             .remedy("Set LEASE_STATE_DIR to a folder that both the run and this command can write.");
         let Some(folder) = &self.folder else { return Err(unreadable.detail("HOME is not set.")) };
+        if folder.is_relative() {
+            return Err(Error::new("The state folder is not an absolute path")
+                .quote(format!("A run looks for {} in its own folder, which `-chdir` changes.", folder.display()))
+                .remedy("Set LEASE_STATE_DIR to an absolute path, for both the run and this command."));
+        }
         match fs::read_dir(folder) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(unreadable.quote(format!("{}: {error}", folder.display())))

@@ -1,5 +1,6 @@
 //! Finishing what dead processes left in the ledger.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -7,8 +8,9 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 
-use super::held::{Held, expiry_in_words};
-use super::ledger::{Contents, Entry, Journal, Ledger, Owed};
+use super::held::Held;
+pub use super::held::expiry_in_words;
+use super::ledger::{Contents, Entry, Journal, Ledger, Owed, Scope};
 use super::revocation::Revocation;
 use super::{AnyKind, Connection, Life};
 use crate::{Error, Result};
@@ -23,6 +25,7 @@ const ENDING_LIMIT: Duration = Duration::from_secs(60);
 const JOURNALS_AT_ONCE: usize = 16;
 /// A warning lists this many, and counts the rest.
 const MAX_LISTED: usize = 10;
+const HOW_TO_RETRY: &str = "To list them, or to try again with another login, run:\n    terraform-provider-lease status\n    terraform-provider-lease sweep";
 
 pub enum Finding {
     Revoked(Owed),
@@ -41,8 +44,14 @@ impl Owed {
         self.expires_at.is_some_and(|end| end <= Timestamp::now() - grace)
     }
 
-    pub fn expiry(&self) -> String {
-        expiry_in_words(self.expires_at)
+    /// When it ends, why it was not revoked, and what to do.
+    pub fn explain(&self, failure: &Error) -> String {
+        let end = match (failure.is_untraceable(), self.expires_at) {
+            (false, end) => expiry_in_words(end),
+            (true, None) => "Its expiry is not known, and it is reported only this once.".into(),
+            (true, end) => format!("{} It is reported only this once.", expiry_in_words(end)),
+        };
+        format!("{end}\n{failure}\n{}", self.removal)
     }
 }
 
@@ -99,20 +108,22 @@ async fn settle(
     let outcome = revoke(&id, &owed, connection, kinds).await;
     let is_harmless = owed.has_expired() && !outcome.as_ref().is_err_and(Error::is_lasting);
     match outcome {
-        Err(failure) if !is_harmless && !failure.is_untraceable() => {
+        Ok(()) => {
+            journal.remove(&id);
+            (!is_harmless).then_some(Finding::Revoked(owed))
+        }
+        // What it left is only clutter, and is tried again without a word.
+        Err(_) if is_harmless => None,
+        Err(failure) if failure.is_untraceable() => {
+            journal.remove(&id);
+            Some(Finding::Left(owed, failure))
+        }
+        Err(failure) => {
             owed.expires_at = owed.expires_at.filter(|_| !failure.is_lasting());
             if owed.failure.replace(failure.cause()) != owed.failure {
                 journal.put(&id, Entry::Owed(owed.clone()));
             }
             Some(Finding::Left(owed, failure))
-        }
-        Err(_) if is_harmless && !owed.is_over() => None,
-        outcome => {
-            journal.remove(&id);
-            (!is_harmless).then(|| match outcome {
-                Ok(()) => Finding::Revoked(owed),
-                Err(failure) => Finding::Left(owed, failure),
-            })
         }
     }
 }
@@ -151,29 +162,41 @@ pub fn discard_settled(ledger: &Ledger) -> Vec<Finding> {
 }
 
 /// Sweeps, and returns warnings about what is left.
+///
+/// The CLIs show only the first of the warnings that share a summary, and some of these are never
+/// given again. So each has a summary of its own, which names the connection.
 pub(super) async fn before_open(ledger: &Ledger, connection: &Arc<Connection>, kinds: &[&dyn AnyKind]) -> Vec<Error> {
     let found = Mutex::default();
     let is_complete = tokio::time::timeout(OPEN_LIMIT, sweep(ledger, connection, kinds, &found)).await.is_ok();
-    let (mut warnings, mut left) = (Vec::new(), Vec::new());
+    let (mut notices, mut left) = (BTreeMap::<String, Vec<String>>::new(), Vec::new());
+    let mut can_retry = !is_complete;
     for finding in found.into_inner().unwrap() {
         match finding {
             Finding::Revoked(_) => {}
-            Finding::Notice(notice) => warnings.push(notice),
+            Finding::Notice(notice) => notices.entry(notice.summary().into()).or_default().push(notice.explanation()),
             Finding::Left(owed, failure) => {
-                left.push(format!("{}. {}\n{failure}\n{}\n", owed.credential, owed.expiry(), owed.removal))
+                can_retry |= !failure.is_untraceable();
+                left.push(format!("{}. {}", owed.credential, owed.explain(&failure)));
             }
         }
     }
-    if left.len() > MAX_LISTED {
-        let more = format!("And {} more.", left.len() - MAX_LISTED);
-        left.splice(MAX_LISTED.., [more]);
-    }
+    let Scope { service, address } = connection.scope();
+    let warning = |summary: &str, items| Error::new(format!("{summary} ({service}, {address})")).detail(listed(items));
+    let mut warnings: Vec<_> = notices.into_iter().map(|(summary, details)| warning(&summary, details)).collect();
     if !is_complete {
-        left.push(format!("Not everything could be revoked within {OPEN_LIMIT:?}."));
+        left.insert(0, format!("Not everything could be revoked within {OPEN_LIMIT:?}."));
     }
     if !left.is_empty() {
-        let warning = Error::new("An earlier run left credentials active").detail(left.join("\n").trim_end());
-        warnings.push(warning.remedy("To list them, or to try again with another login, run:\n    terraform-provider-lease status\n    terraform-provider-lease sweep"));
+        let warning = warning("An earlier run left credentials active", left);
+        warnings.push(if can_retry { warning.remedy(HOW_TO_RETRY) } else { warning });
     }
     warnings
+}
+
+fn listed(mut items: Vec<String>) -> String {
+    if items.len() > MAX_LISTED {
+        let more = format!("And {} more.", items.len() - MAX_LISTED);
+        items.splice(MAX_LISTED.., [more]);
+    }
+    items.join("\n\n")
 }

@@ -3,8 +3,10 @@
 mod commands;
 mod crashes;
 mod files;
+mod format;
 mod notices;
 mod restraint;
+mod unrevocable;
 mod vault;
 
 use std::fs;

@@ -52,6 +52,20 @@ fn an_access_token_is_used_as_it_is_and_never_revoked() {
 }
 
 #[test]
+fn an_access_token_that_does_not_name_its_account_creates_no_key() {
+    let atlas = Atlas::start();
+    let account = atlas.org().add_account(&["ORG_OWNER"]);
+    let token = atlas.org().mint_token(&account.client_id);
+    let grant = atlas.org().tokens.remove(&token).unwrap();
+    atlas.org().tokens.insert("an-opaque-token".into(), grant);
+    let workspace = atlas.workspace(Cli::Terraform, key(""));
+    workspace.env("MONGODB_ATLAS_ACCESS_TOKEN", "an-opaque-token");
+    workspace.plan().fails().says("does not say which roles the login has").says("client id and secret");
+    assert_eq!(atlas.org().created.len(), 0);
+    workspace.config(user("")).plan().succeeds().never_says("Warning");
+}
+
+#[test]
 fn a_login_that_fails_is_an_error_and_no_other_is_tried() {
     let atlas = Atlas::start();
     let workspace = atlas.workspace(Cli::Terraform, key("count = 5"));

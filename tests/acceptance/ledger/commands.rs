@@ -2,11 +2,11 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{LEFT_ACTIVE, assert_settled, entries, journals, leave_key, states};
-use crate::atlas::{hold_key, key, use_account, use_key, user};
+use super::{LEFT_ACTIVE, assert_settled, crash, entries, journals, leave_key, states};
+use crate::atlas::{hold_key, hold_user, key, use_account, use_key, user};
 use crate::fakes::atlas::{Atlas, ORG, refusal};
 use crate::fakes::faults::Fault;
-use crate::support::{Cli, Signal, eventually, on_both_clis};
+use crate::support::{Cli, Signal, Workspace, eventually, on_both_clis};
 
 on_both_clis!(
     a_refused_revocation_fails_the_run_and_a_later_sweep_finishes_it,
@@ -59,6 +59,40 @@ fn sweep_waits_for_the_provider_of_a_cancelled_job(cli: Cli) {
     consumer.run.signal_group(Signal::KILL);
     eventually("the provider is stuck", || held.hits() == 1);
     workspace.lease(&["sweep"]).succeeds().says(&format!("Revoked: Atlas API key {id}"));
+    atlas.assert_nothing_is_alive();
+}
+
+#[test]
+fn a_run_that_dies_during_a_sweep_is_not_passed_over() {
+    let (atlas, other) = (Atlas::start(), Atlas::start());
+    let (workspace, neighbour) = (atlas.workspace(Cli::Terraform, key("")), other.workspace(Cli::Terraform, key("")));
+    let id = leave_key(&workspace);
+    let (consumer, neighbours_id) = hold_key(neighbour.env("HOME", workspace.home()));
+    let held = atlas.faults.times(1, "DELETE", &id, Fault::HoldRequest);
+    let outcome = std::thread::scope(|scope| {
+        let sweep = scope.spawn(|| workspace.lease(&["sweep"]));
+        eventually("the sweep is under way", || held.hits() == 1);
+        crash(&neighbour, consumer);
+        held.lift();
+        sweep.join().unwrap()
+    });
+    outcome.exits_with(1).says(&format!("Revoked: Atlas API key {id}")).says(&neighbours_id).never_says("Nothing");
+}
+
+#[test]
+fn sweep_says_what_it_lacks_where_the_login_is_only_in_the_provider_block() {
+    let (atlas, workspace) = (Atlas::start(), Workspace::new(Cli::Terraform));
+    let provider = format!(
+        "provider \"lease\" {{\natlas {{\nbase_url = {:?}\npublic_key = {:?}\nprivate_key = {:?}\n}}\n}}\n",
+        atlas.address, atlas.owner.public_key, atlas.owner.private_key
+    );
+    let consumer = hold_user(workspace.config(provider + &user("")));
+    let expiry = format!("It expires at {}", consumer.values["expires_at"]);
+    crash(&workspace, consumer);
+
+    let sweep = workspace.lease(&["sweep"]).exits_with(1).says("MONGODB_ATLAS_CLIENT_ID").says(&expiry);
+    sweep.says("atlas dbusers delete").says("run the configuration again");
+    workspace.plan().succeeds().never_says("Warning");
     atlas.assert_nothing_is_alive();
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use super::{LEFT_ACTIVE, assert_settled, crash, folder, journals, leave_key, states};
 use crate::atlas::{hold_key, hold_user, key, user};
 use crate::fakes::atlas::{Atlas, refusal};
-use crate::support::{Cli, on_both_clis};
+use crate::support::{Cli, Workspace, on_both_clis};
 
 on_both_clis!(a_home_that_cannot_be_written_does_not_fail_the_run, torn_and_foreign_entries_do_not_fail_the_run);
 
@@ -85,6 +85,7 @@ fn torn_and_foreign_entries_do_not_fail_the_run(cli: Cli) {
     assert_eq!(states(&workspace), ["left_behind", "unreadable", "unreadable"]);
     workspace.plan().succeeds().never_says("Warning");
     atlas.assert_nothing_is_alive();
+    workspace.lease(&["status"]).succeeds().says("Nothing else was left behind");
     workspace.lease(&["sweep"]).succeeds().says("newer.jsonl").says("another version wrote it");
     for (name, contents) in &foreign {
         assert_eq!(&fs::read_to_string(sibling(journal, name)).unwrap(), contents, "it is not ours to change");
@@ -100,6 +101,14 @@ fn with_no_place_for_a_ledger_nothing_promises_a_sweep() {
     workspace.plan().fails().says("No later run will try again").never_says("sweep");
     workspace.lease(&["sweep"]).exits_with(2).says("Could not read the ledger").says("a-file");
     workspace.unset("LEASE_STATE_DIR").unset("HOME").lease(&["status"]).exits_with(2).says("HOME is not set");
+}
+
+#[test]
+fn a_state_folder_that_depends_on_where_the_run_was_gives_no_all_clear() {
+    let workspace = Workspace::new(Cli::Terraform);
+    for command in ["status", "sweep"] {
+        workspace.env("LEASE_STATE_DIR", ".lease").lease(&[command]).exits_with(2).says("not an absolute path");
+    }
 }
 
 /// An Atlas user stands in for a Kubernetes token's Secret, which takes ten minutes to expire.

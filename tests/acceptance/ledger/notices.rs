@@ -5,7 +5,11 @@ use crate::atlas::{hold_key, hold_user, key, user};
 use crate::fakes::atlas::{Atlas, refusal};
 use crate::support::{Cli, Consumer, Workspace, on_both_clis};
 
-on_both_clis!(close_shows_a_lost_renewal_and_no_later_run_does, the_next_run_shows_a_lost_renewal_if_close_was_skipped);
+on_both_clis!(
+    close_shows_a_lost_renewal_and_no_later_run_does,
+    no_notice_hides_another,
+    the_next_run_shows_a_lost_renewal_if_close_was_skipped
+);
 
 const NOT_RENEWED: &str = "A credential could not be renewed";
 const EXPIRED: &str = "A credential expired during the run";
@@ -37,6 +41,18 @@ fn the_next_run_shows_a_lost_renewal_if_close_was_skipped(cli: Cli) {
     assert_eq!(next.count(&format!("In an earlier run: {NOT_RENEWED}")), 1, "{}", next.output);
     workspace.plan().succeeds().never_says("Warning");
     assert_settled(&workspace);
+}
+
+/// The CLIs show only the first of the warnings that share a summary.
+fn no_notice_hides_another(cli: Cli) {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(cli, key("count = 3\nrenew_every = \"200ms\""));
+    let mut consumer = workspace.consume(&[("ids", r#"join(" ", ephemeral.lease_atlas_api_key.it[*].id)"#)]);
+    let (ids, refusals) = (atlas.alive(), atlas.faults.always("PATCH", "", refusal(401, "USER_UNAUTHORIZED")));
+    consumer.run.until("each loss is recorded", |_| states(&workspace).len() == 6);
+    consumer.fail();
+    refusals.lift();
+    ids.iter().fold(workspace.plan().succeeds(), |plan, id| plan.says(id));
 }
 
 #[test]

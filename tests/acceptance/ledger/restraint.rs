@@ -2,10 +2,12 @@
 
 use std::fs;
 
+use super::unrevocable::oauth2_token;
 use super::{assert_settled, crash, journals, leave_key, states};
 use crate::atlas::{hold_key, key, user};
 use crate::fakes::atlas::Atlas;
-use crate::support::{Cli, Consumer, on_both_clis};
+use crate::fakes::oauth2::Scripted;
+use crate::support::{Cli, Consumer, Workspace, on_both_clis};
 
 on_both_clis!(kept_credentials_survive_a_crash_and_every_sweep, no_login_goes_to_an_address_that_only_the_ledger_names);
 
@@ -59,6 +61,18 @@ fn kept_credentials_survive_a_crash_and_every_sweep(cli: Cli) {
     let created = atlas.org().created.len();
     workspace.config(key("")).plan().succeeds().never_says("Warning");
     assert_eq!((created, atlas.alive().len()), (4, 4), "those of the plan and of the apply");
+}
+
+#[test]
+fn a_reused_token_survives_a_crash_and_every_sweep() {
+    let (server, workspace) = (Scripted::start(), Workspace::new(Cli::Terraform));
+    workspace.config(oauth2_token(&server, Some(3600), "reuse = true"));
+    crash(&workspace, workspace.consume_results("lease_oauth2_token", &["it"], &["token"]));
+
+    assert_eq!(states(&workspace), ["reused"]);
+    workspace.lease(&["sweep"]).succeeds().says("Nothing is left behind");
+    workspace.plan().succeeds().never_says("Warning");
+    assert_eq!((server.requests("token").len(), server.requests("revoke").len()), (1, 0));
 }
 
 fn no_login_goes_to_an_address_that_only_the_ledger_names(cli: Cli) {

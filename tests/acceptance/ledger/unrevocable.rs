@@ -1,0 +1,44 @@
+//! Tokens that only the killed provider could have revoked, since that takes the token itself.
+
+use serde_json::json;
+
+use super::{assert_settled, crash};
+use crate::fakes::issuer::Issuer;
+use crate::fakes::oauth2::Scripted;
+use crate::support::{Cli, Workspace, on_both_clis};
+
+on_both_clis!(the_warning_of_one_service_does_not_hide_that_of_another);
+
+/// A revocable token named `it`, with more arguments.
+pub fn oauth2_token(server: &Scripted, seconds: Option<u32>, more: &str) -> String {
+    let token_url = server.answer("token", 200, json!({ "access_token": "the-token", "expires_in": seconds }));
+    format!(
+        r#"ephemeral "lease_oauth2_token" "it" {{
+          token_url      = {token_url:?}
+          revocation_url = {:?}
+          client_id      = "ci"
+          client_secret  = "the-secret-of-the-client"
+          {more}
+        }}
+        "#,
+        server.answer("revoke", 200, "")
+    )
+}
+
+fn the_warning_of_one_service_does_not_hide_that_of_another(cli: Cli) {
+    let (server, issuer, workspace) = (Scripted::start(), Issuer::with_life(3600), Workspace::new(cli));
+    workspace.config(oauth2_token(&server, None, "") + &issuer.config(&issuer.revoke_command()));
+    let tokens = [("oauth2", "ephemeral.lease_oauth2_token.it.token"), ("exec", "ephemeral.lease_exec.it.token")];
+    crash(&workspace, workspace.consume(&tokens));
+    workspace.plan().succeeds().says("OAuth2 token sha256:").says("The token that `sh` printed");
+}
+
+#[test]
+fn a_token_of_unknown_life_is_not_said_to_last_for_ever_or_to_be_worth_a_sweep() {
+    let (server, workspace) = (Scripted::start(), Workspace::new(Cli::Terraform));
+    workspace.config(oauth2_token(&server, None, ""));
+    crash(&workspace, workspace.consume_results("lease_oauth2_token", &["it"], &["token"]));
+    let plan = workspace.plan().succeeds().says("Its expiry is not known, and it is reported only this once");
+    plan.never_says("does not expire").never_says("sweep");
+    assert_settled(&workspace);
+}
