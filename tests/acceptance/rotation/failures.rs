@@ -48,6 +48,8 @@ fn each_destination_fails_in_a_rotation(cli: Cli) {
         let (outage, old) = (Outage::of(&setup, store), setup.value_of(setup.token_id()));
         setup.configure(BRIEF, round + 1).apply().fails().says("Could not write the token to").says("The login needs");
         let new = setup.token_id();
+        let state = setup.state();
+        assert!(state["retiring"].as_array().unwrap().last().unwrap()["replaced_at"].is_null(), "{state}");
         // Had the old token's overlap begun, it would be over by the next try.
         std::thread::sleep(std::time::Duration::from_millis(1100));
         setup.workspace.apply().fails();
