@@ -62,9 +62,14 @@ pub async fn run(mut command: Command, input: Option<&Secret>, limit: Duration) 
     let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
     command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut child = command.spawn().map_err(|error| {
-        failed()
+        let failure = failed()
             .detail(format!("It could not be started: {error}."))
-            .remedy("Check that it is executable, and on PATH or given by its path.")
+            .remedy("Check that it is executable, and on PATH or given by its path.");
+        if program.contains(' ') {
+            failure.remedy("No shell splits it, so give its arguments separately.")
+        } else {
+            failure
+        }
     })?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());

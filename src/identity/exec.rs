@@ -55,7 +55,7 @@ struct Status {
     token: Option<Secret>,
     client_certificate_data: Option<String>,
     client_key_data: Option<Secret>,
-    expiration_timestamp: Option<Timestamp>,
+    expiration_timestamp: Option<String>,
 }
 
 impl Plugin {
@@ -95,6 +95,10 @@ fn parse(output: &[u8]) -> Result<Credential, String> {
     let output = str::from_utf8(output).map_err(|_| "is not UTF-8")?.trim_start_matches('\u{feff}').trim();
     let credential = match output {
         "" => return Err("is empty".into()),
+        "null" => return Err("is `null`, which jq prints for a field that is missing".into()),
+        quoted if quoted.starts_with('"') => {
+            return Err("is in quotes, as from jq without `-r` or az without `-o tsv`".into());
+        }
         json if json.starts_with('{') => parse_exec_credential(json)?,
         token => Credential { token: Some(Secret::new(token)), ..Credential::default() },
     };
@@ -121,8 +125,10 @@ fn parse_exec_credential(json: &str) -> Result<Credential, String> {
             (None, None) => return Err("has no `status.token`".into()),
             _ => return Err("has only one of `clientCertificateData` and `clientKeyData`".into()),
         };
-    // Go prints a time that was never set as the year 1.
-    let expires_at = status.expiration_timestamp.filter(|time| *time >= Timestamp::UNIX_EPOCH);
+    // Go prints a time that was never set as the year 1, and scripts write "never" as the year 9999.
+    let expiry = status.expiration_timestamp.filter(|time| !time.starts_with("0001-") && !time.starts_with("9999-"));
+    let expires_at =
+        expiry.map(|time| time.parse()).transpose().map_err(|_| "has an invalid `status.expirationTimestamp`")?;
     Ok(Credential { token, certificate, expires_at })
 }
 
@@ -141,6 +147,7 @@ mod tests {
         };
         assert_eq!(expiry("2030-01-01T02:00:00+02:00").as_deref(), Some("2030-01-01T00:00:00Z"));
         assert_eq!(expiry("0001-01-01T00:00:00Z"), None);
+        assert_eq!(expiry("9999-12-31T23:59:59Z"), None);
     }
 
     #[test]
@@ -152,7 +159,10 @@ mod tests {
             (r#"{"access_token": "hush-hush"}"#, "no `status`"),
             (r#"{"status": "hush-hush"}"#, "invalid `status`"),
             (r#"{"status": {"token": " "}}"#, "no `status.token`"),
-            (r#"{"status": {"expirationTimestamp": "hush-hush"}}"#, "invalid `status.expirationTimestamp`"),
+            (
+                r#"{"status": {"token": "hush-hush", "expirationTimestamp": "hush-hush"}}"#,
+                "invalid `status.expirationTimestamp`",
+            ),
             (r#"{"status": {"clientKeyData": "hush-hush"}}"#, "only one of"),
         ] {
             let found = parse(output.as_bytes()).unwrap_err();
@@ -164,7 +174,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn a_token_is_the_same_however_it_is_printed(token in "[!-z][!-~]{15,60}", start in "\u{feff}? ?", end in "(\r?\n){0,2}") {
+        fn a_token_is_the_same_however_it_is_printed(token in "[#-z][!-~]{15,60}", start in "\u{feff}? ?", end in "(\r?\n){0,2}") {
             for body in [token.clone(), format!("{:#}", json!({ "status": { "token": token } }))] {
                 let found = parse(format!("{start}{body}{end}").as_bytes()).unwrap().token.unwrap();
                 prop_assert_eq!(found.expose(), &token);

@@ -2,6 +2,10 @@
 
 use std::fs;
 
+use base64::prelude::*;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
 use crate::fakes::issuer::Issuer;
 use crate::kubernetes::long_apply::{LongApply, Object, Via};
 use crate::servers::kubernetes::Kubernetes;
@@ -49,6 +53,8 @@ fn explains_a_failed_command_without_its_output(cli: Cli) {
         script("traces", "set -x; echo $HUSH; exit 4", ""),
         script("chats", "echo Logging in; echo $HUSH", ""),
         script("other_json", r#"echo "{\"access_token\": \"$HUSH\"}""#, ""),
+        script("quoted", r#"echo "\"$HUSH\"""#, ""),
+        script("no_such_field", "echo null", ""),
         script("reads_stdin", "cat", ""),
         script("floods", "yes $HUSH", ""),
         script(
@@ -72,12 +78,15 @@ fn explains_a_failed_command_without_its_output(cli: Cli) {
         .says("+ echo [redacted]")
         .says("has several lines")
         .says("is JSON with no `status`")
+        .says("is in quotes")
+        .says("is `null`")
         .says("is empty")
         .says("printed more than 1 MiB")
         .says("did not finish within 3s. enter a code")
         .says("It expired at 2001-01-01T00:00:00Z")
         .says("a client certificate and no token")
         .says("could not be started")
+        .says("No shell splits it")
         .never_says("what-the-command-printed");
     workspace.assert_no_leak(&["what-the-command-printed"]);
     let command_line = format!("/proc/{}/cmdline", fs::read_to_string(pid_file).unwrap().trim());
@@ -125,6 +134,33 @@ fn reruns_a_command_that_reports_no_expiry_after_its_ttl() {
         fs::read_to_string(&consumer.values["file"]).unwrap() != consumer.values["token"]
     });
     consumer.finish().succeeds().never_says("Warning");
+}
+
+#[test]
+fn a_bare_jwt_is_replaced_before_its_own_expiry() {
+    let workspace = Workspace::new(Cli::Terraform);
+    let end = Timestamp::from_second(Timestamp::now().as_second() + 3600).unwrap();
+    let claims = BASE64_URL_SAFE_NO_PAD.encode(json!({ "exp": end.as_second() }).to_string());
+    let leases = [("alone", ""), ("longer_ttl", r#"ttl = "9h""#), ("shorter_ttl", r#"ttl = "10m""#)];
+    workspace.config(leases.map(|(name, ttl)| script(name, &format!("echo header.{claims}.signature"), ttl)).concat());
+    let consumer = workspace.consume_results("lease_exec", &leases.map(|(name, _)| name), &["expires_at", "renew_at"]);
+    for (name, minutes) in [("alone", 60), ("longer_ttl", 60), ("shorter_ttl", 10)] {
+        let time = |result| consumer.values[&format!("{name}.{result}")].parse::<Timestamp>().unwrap();
+        assert_eq!(time("expires_at"), end);
+        assert!(time("renew_at") < Timestamp::now() + SignedDuration::from_mins(minutes), "{name}");
+    }
+    consumer.finish().succeeds();
+}
+
+#[test]
+fn a_token_that_the_command_may_have_made_before_it_failed_is_reported_once() {
+    let workspace = Workspace::new(Cli::Terraform);
+    let revocable = |command| script("it", command, "timeout = \"3s\"\nrevoke_command = [\"true\"]");
+    for command in ["echo Logged in; echo bare-token", "sleep 600"] {
+        workspace.config(revocable(command)).plan().fails().says("A credential may still be active");
+        workspace.lease(&["status"]).succeeds();
+    }
+    workspace.config(revocable("exit 1")).plan().fails().never_says("active");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::{Env, process};
 use crate::identity::exec::{DEFAULT_TIMEOUT, Plugin};
+use crate::identity::jwt;
 use crate::lease::{self, Channel, Closing, Issued, Kind, Life, Renewal, Service, Terms};
 use crate::schema::{Duration, rfc3339};
 use crate::{Error, Result, Revealed, Secret};
@@ -20,7 +21,8 @@ use crate::{Error, Result, Revealed, Secret};
 /// An error quotes its stderr and never its stdout. Other users of the machine can see `args`, so
 /// pass secrets in `env`.
 ///
-/// `expires_at` is the `expirationTimestamp` that the command reports, and null if it reports none.
+/// `expires_at` is the `expirationTimestamp` that the command reports, or else the `exp` of a token
+/// that is a JWT. It is null if there is neither.
 #[derive(JsonSchema)]
 pub struct Exec;
 
@@ -28,13 +30,14 @@ pub struct Exec;
 pub struct Args {
     #[serde(flatten)]
     plugin: Plugin,
-    /// How long a token lasts if the command reports no expiry. Without either, the command runs
-    /// only once.
+    /// How long a token lasts if the command reports no expiry. Without it, the command runs only
+    /// once for a token whose expiry is unknown.
     ttl: Option<Duration>,
     /// How long `command` may take. Defaults to one minute.
     timeout: Option<Duration>,
     /// A program and its arguments, run for each token when the lease closes. It gets `env`, and
-    /// the token on stdin. It should exit with 0 within five seconds, also if the token is already gone.
+    /// the token on stdin with no newline. It should exit with 0 within five seconds, also if the
+    /// token is already gone.
     #[schemars(length(min = 1))]
     revoke_command: Option<Vec<String>>,
 }
@@ -84,36 +87,35 @@ impl Kind for Exec {
     type Output = Output;
     type Handle = Handle;
 
-    async fn issue(commands: &Commands, args: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
+    async fn issue(commands: &Commands, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
         let (plugin, issued_at) = (args.plugin.clone().expanded(&commands.env), Timestamp::now());
         let limit = args.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0.unsigned_abs());
+        let has_revoker = args.revoke_command.is_some();
+        let mut handle =
+            Handle { command: plugin.command.clone(), issued_at, expires: false, has_revoker, revoker: None };
+        if has_revoker {
+            terms.intend(&handle, None);
+        }
         let credential = plugin.run(limit).await.map_err(|error| error.at("command"))?;
         let token = credential.token.ok_or_else(|| {
             Error::new("The command printed a client certificate and no token")
                 .remedy("Only tokens can be passed on. Give this plugin to the consumer's own `exec` setting.")
                 .at("command")
         })?;
-        let revoker = args.revoke_command.as_ref().and_then(|words| words.split_first());
-        let revoker = revoker.map(|(command, args)| Plugin {
-            command: commands.env.path(command),
-            args: args.to_vec(),
-            ..plugin.clone()
-        });
-        let handle = Handle {
-            command: plugin.command,
-            issued_at,
-            expires: credential.expires_at.is_some(),
-            has_revoker: revoker.is_some(),
-            revoker: revoker.map(|revoker| (revoker, token.clone())),
-        };
-        let renew_by = credential.expires_at.or(args.ttl.map(|ttl| issued_at + ttl.0));
-        let life = Life { expires_at: credential.expires_at, renew_by };
+        if let Some((command, args)) = args.revoke_command.as_ref().and_then(|words| words.split_first()) {
+            let revoker = Plugin { command: commands.env.path(command), args: args.to_vec(), ..plugin };
+            handle.revoker = Some((revoker, token.clone()));
+        }
+        let expires_at = credential.expires_at.or_else(|| jwt::expiry(&token));
+        handle.expires = expires_at.is_some();
+        let end_of_ttl = args.ttl.filter(|_| credential.expires_at.is_none()).map(|ttl| issued_at + ttl.0);
+        let life = Life { expires_at, renew_by: expires_at.into_iter().chain(end_of_ttl).min() };
         Ok(Issued { output: Output { token: token.reveal() }, handle, life, bearer: Some(token) })
     }
 
     async fn revoke(_: &Commands, handle: &Handle) -> Result<()> {
         let (revoker, token) = handle.revoker.as_ref().ok_or_else(|| {
-            let lost = Error::new("Revoking it needs the token, which only the run that made it had");
+            let lost = Error::new("Revoking it needs the token, which the provider does not have");
             // Nothing would ever end the reports of one that has no known expiry.
             if handle.expires { lost } else { lost.untraceable() }
         })?;
