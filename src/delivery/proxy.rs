@@ -119,9 +119,11 @@ impl Proxy {
 
     async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
         let (mut parts, body) = request.into_parts();
-        let (name, scheme) = self
-            .find_token(&parts.headers)
-            .ok_or_else(|| (StatusCode::UNAUTHORIZED, Error::new("The request does not carry `proxy_token`")))?;
+        let (name, scheme) = self.find_token(&parts.headers).ok_or_else(|| {
+            let error = Error::new("The request does not carry `proxy_token`")
+                .remedy("Give it to the consumer, and check that the consumer does not prefer a login of its own from the environment.");
+            (StatusCode::UNAUTHORIZED, error)
+        })?;
         // A server answers TRACE with the request, real token included.
         let target = self.target(&parts.uri).filter(|_| ![Method::TRACE, Method::CONNECT].contains(&parts.method));
         let target =

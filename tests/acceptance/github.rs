@@ -4,7 +4,9 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use serde_json::json;
 
+use crate::fakes::faults::Fault;
 use crate::fakes::github::{APP_ID, Github, Settings, private_key};
+use crate::fakes::relay;
 use crate::support::lifecycle::Subject;
 use crate::support::{Cli, Workspace, on_both_clis};
 
@@ -143,6 +145,23 @@ fn a_clock_that_is_minutes_off_does_no_harm() {
         apply.finish().succeeds();
         assert_eq!(fake.alive(), 0);
     }
+}
+
+#[test]
+fn a_token_that_never_arrived_is_reported_once_and_one_that_did_until_it_expires() {
+    let (workspace, (fake, address)) = (Workspace::new(Cli::Terraform), Github::start(Settings::default()));
+    let (address, faults) = relay::with_faults(&address);
+    workspace.envs(variables(address)).config(config(""));
+    faults.times(1, "POST", "access_tokens", Fault::Answer(502, json!({ "message": "Server Error" })));
+    workspace.plan().fails().says("502").says("may still be active").never_says("is still active");
+    workspace.plan().succeeds().never_says("Warning");
+
+    let consumer = workspace.consume(&[TOKEN]);
+    workspace.kill_providers();
+    consumer.fail();
+    workspace.plan().succeeds().says("An earlier run left credentials active");
+    workspace.lease(&["status"]).fails().says("installation 11");
+    assert_eq!(fake.alive(), 1);
 }
 
 #[test]

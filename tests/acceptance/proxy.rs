@@ -73,7 +73,8 @@ fn only_the_proxy_token_gets_through_and_only_until_close(cli: Cli) {
     for wrong in
         ["x-other: TOKEN", "authorization: Bearer wrong", "authorization: Bearer TOKENx", "authorization: Bearer "]
     {
-        assert!(scene.ask("GET /user", wrong).starts_with("HTTP/1.1 401"), "{wrong}");
+        let reply = scene.ask("GET /user", wrong);
+        assert!(reply.starts_with("HTTP/1.1 401") && reply.contains("a login of its own"), "{wrong}: {reply}");
     }
     assert!(scene.seen.lock().unwrap().is_empty());
 

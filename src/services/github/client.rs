@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::host::{Env, Http, Reply, Request, Tls, files};
+use crate::host::{Env, Http, Reply, Request, Tls};
 use crate::identity::jwt::SigningKey;
 use crate::lease::Service;
 use crate::schema::Address;
@@ -29,7 +29,8 @@ pub struct Config {
     /// The App's private key, in PKCS#1 or PKCS#8 PEM form; `\n` may stand for a line break.
     /// Defaults to `GITHUB_APP_PEM_FILE`, which despite its name holds the key and not a path.
     private_key: Option<Secret>,
-    /// The organization or user where the App is installed. Defaults to `GITHUB_OWNER`.
+    /// The organization or user where the App is installed. Defaults to `GITHUB_OWNER`, or
+    /// `GITHUB_ORGANIZATION`.
     owner: Option<String>,
     /// The installation's id, which saves looking it up from `owner`. Unless `owner` is set here,
     /// it defaults to `GITHUB_APP_INSTALLATION_ID`.
@@ -75,11 +76,10 @@ impl Service for Github {
         let installation = config
             .installation_id
             .or_else(|| env.text(&["GITHUB_APP_INSTALLATION_ID"]).filter(|_| config.owner.is_none()));
-        let ca = config.ca_cert_file.map(|path| files::read_text("the CA file", &env.path(path))).transpose()?;
         Ok(Self {
             candidates: api_addresses(base)?,
             found: OnceLock::new(),
-            http: Http::new("GitHub", &Tls { ca, ..Tls::default() })?,
+            http: Http::new("GitHub", &Tls::trusting(config.ca_cert_file.as_deref(), env)?)?,
             app_id,
             key: SigningKey::from_pem(&key)?,
             owner: config.owner.or_else(|| env.text(&["GITHUB_OWNER", "GITHUB_ORGANIZATION"])),
@@ -98,12 +98,12 @@ impl Service for Github {
 fn api_addresses(base: Option<Address>) -> Result<Vec<Address>> {
     let host = base.as_ref().and_then(|base| base.url().host_str()).unwrap_or("github.com");
     let site = host.strip_prefix("api.").unwrap_or(host);
-    let addresses =
-        match base.as_ref().map(Address::to_string).filter(|_| site != "github.com" && !site.ends_with(".ghe.com")) {
-            None => vec![format!("https://api.{site}")],
-            Some(base) if base.ends_with("/api/v3") => vec![base],
-            Some(base) => vec![format!("{base}/api/v3"), base],
-        };
+    let has_api_host = site == "github.com" || site.ends_with(".ghe.com");
+    let addresses = match base.as_ref().map(Address::to_string) {
+        Some(base) if !has_api_host && base.ends_with("/api/v3") => vec![base],
+        Some(base) if !has_api_host => vec![format!("{base}/api/v3"), base],
+        _ => vec![format!("https://api.{site}")],
+    };
     addresses.iter().map(|address| Address::from_source("`base_url`", address)).collect()
 }
 
@@ -139,18 +139,17 @@ impl Github {
     /// If GitHub objects to our clock, the call is repeated by GitHub's.
     async fn signed(&self, method: &Method, url: Url, body: Option<&Json>) -> Result<Reply> {
         let call = async || {
-            body.into_iter()
-                .fold(self.request(method.clone(), url.clone(), &self.app_token()?), Request::json)
-                .send()
-                .await
+            let mut request = self.request(method.clone(), url.clone(), &self.app_token()?);
+            if let Some(body) = body {
+                request = request.json(body);
+            }
+            request.send().await
         };
         let reply = call().await?;
         let blames_clock = reply.status == StatusCode::UNAUTHORIZED
             && ["('exp')", "('iat')"].iter().any(|claim| message(&reply).contains(claim));
-        match reply.date().filter(|_| blames_clock) {
-            Some(theirs) => self.skew.store(theirs.duration_since(Timestamp::now()).as_secs(), Ordering::Relaxed),
-            None => return Ok(reply),
-        }
+        let Some(their_time) = reply.date().filter(|_| blames_clock) else { return Ok(reply) };
+        self.skew.store(their_time.duration_since(Timestamp::now()).as_secs(), Ordering::Relaxed);
         call().await
     }
 

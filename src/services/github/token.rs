@@ -22,7 +22,12 @@ const REPLICATION: Duration = Duration::from_millis(5500);
 /// provider `proxy_url` and `proxy_token`.
 ///
 /// That provider adds `api/v3/` and `api/graphql` to any base URL but github.com's. The proxy maps
-/// both to wherever the upstream serves them.
+/// both to wherever the upstream serves them. Set that provider's `owner` or `GITHUB_OWNER`, since
+/// it cannot learn the owner from an installation token.
+///
+/// From version 6.13, that provider ignores `token` and logs in as the App, with all its rights, if
+/// `GITHUB_APP_ID`, `GITHUB_APP_PEM_FILE` and `GITHUB_APP_INSTALLATION_ID` are all set. Leave the
+/// last one unset, and give `owner` or `installation_id` in the `github` block.
 #[derive(JsonSchema)]
 pub struct GithubToken;
 
@@ -47,6 +52,8 @@ pub struct Output {
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Handle {
     installation: String,
+    /// False while GitHub has not answered with a token.
+    is_issued: bool,
     /// A token has no id, and only it can revoke itself. With it, when it was made.
     #[serde(skip)]
     token: Option<(Secret, Timestamp)>,
@@ -98,11 +105,16 @@ impl Kind for GithubToken {
             expires_at: Timestamp,
         }
         let installation = github.installation().await?;
-        let mut limits = json!({ "repositories": args.repositories, "permissions": args.permissions });
-        limits.as_object_mut().into_iter().for_each(|limits| limits.retain(|_, limit| !limit.is_null()));
+        let mut limits = json!({});
+        if let Some(repositories) = &args.repositories {
+            limits["repositories"] = json!(repositories);
+        }
+        if let Some(permissions) = &args.permissions {
+            limits["permissions"] = json!(permissions);
+        }
 
-        let mut handle = Handle { installation: installation.into(), token: None };
-        terms.intend(&handle, Some(Timestamp::now() + Duration::from_secs(3600)));
+        let intent = Handle { installation: installation.into(), is_issued: false, token: None };
+        terms.intend(&intent, Some(Timestamp::now() + Duration::from_secs(3600)));
         let reply = github
             .as_app(Method::POST, &["app", "installations", installation, "access_tokens"], Some(&limits))
             .await?;
@@ -111,7 +123,7 @@ impl Kind for GithubToken {
         }
         let (created, made_at) = (reply.json::<Created>()?, Timestamp::now());
         let end = reply.by_our_clock(created.expires_at);
-        handle.token = Some((created.token.clone(), made_at));
+        let handle = Handle { is_issued: true, token: Some((created.token.clone(), made_at)), ..intent };
         terms.created(&handle, Some(end));
 
         // Whatever it says but 401, the token has arrived and a consumer can use it.
@@ -128,10 +140,10 @@ impl Kind for GithubToken {
     }
 
     async fn revoke(github: &Github, handle: &Handle) -> Result<()> {
-        let (token, made_at) = handle
-            .token
-            .as_ref()
-            .ok_or_else(|| Error::new("Only the token can revoke itself, and the provider does not have it"))?;
+        let Some((token, made_at)) = &handle.token else {
+            let lost = Error::new("Only the token can revoke itself, and the provider does not have it");
+            return Err(if handle.is_issued { lost } else { lost.untraceable() });
+        };
         let reply = once_replicated(
             &github.request(Method::DELETE, github.api().join(["installation", "token"])?, token),
             *made_at,
