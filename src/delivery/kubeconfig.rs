@@ -19,7 +19,7 @@ pub struct Args {
 
 #[derive(Deserialize, JsonSchema)]
 struct Kubeconfig {
-    /// Address of the API server. Required unless the resource knows its cluster.
+    /// The `https://` address of the API server. Required unless the resource knows its cluster.
     host: Option<Address>,
     /// The cluster's CA certificate, in PEM form.
     cluster_ca_certificate: Option<String>,
@@ -55,6 +55,15 @@ pub async fn start(outlet: &Outlet<'_>, config: &Value, issuer: &dyn Issuer) -> 
         Some(host) => Cluster { host, ca: None, tls_server_name: None, insecure: false },
         None => issuer.cluster().await?,
     };
+    if cluster.host.url().scheme() != "https" {
+        return Err(Error::new("The kubeconfig needs an https:// host")
+            .detail(format!(
+                "Kubernetes clients send no token to {}. Behind `kubectl proxy`, they would act with its login.",
+                cluster.host
+            ))
+            .remedy("Set `host` and `cluster_ca_certificate` to those of the API server itself.")
+            .at("kubeconfig"));
+    }
     let ca = args.cluster_ca_certificate.or(cluster.ca);
     // JSON is YAML, and keeps every value text.
     let kubeconfig = json!({

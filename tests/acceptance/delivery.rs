@@ -252,6 +252,15 @@ fn the_token_file_stays_current_and_private(cli: Cli) {
     workspace.assert_no_leak(&tokens);
 }
 
+/// Behind `kubectl proxy`, the consumer would act with that proxy's login in place of the lease's.
+#[test]
+fn a_kubeconfig_for_plain_http_is_refused() {
+    let (workspace, issuer) = (Workspace::new(Cli::Terraform), Issuer::with_life(3600));
+    workspace.config(issuer.config(&(issuer.revoke_command() + &UNUSED_KUBECONFIG.replace("https", "http"))));
+    workspace.plan().fails().says("send no token to http://127.0.0.1:1");
+    assert_eq!(issuer.alive(), 0);
+}
+
 /// Checks that kubectl gets in with the lease's kubeconfig, and that its folder goes at the end.
 fn serves_kubectl(workspace: &Workspace, more: &str) {
     let (cluster, issuer) = (Kubernetes::shared(), Issuer::with_life(3600));

@@ -134,6 +134,7 @@ users:
         format!("weak: &weak {{as: viewer}}\n{plain}    <<: *weak\n"),
         plain.replace("dGhlIENB", "|\n      dGhlIENB\n      "),
         plain.replace("user: a", "user: ''"),
+        plain.replace("user: a", "user: a, namespace: \"🚀 \\U0001F680\""),
     ];
     let refused = [
         String::new(),
@@ -141,6 +142,8 @@ users:
         plain.replace("    server", "\tserver"),
         plain.replace("token-of-a", "123456"),
         plain.replace("dGhl", "not base64 "),
+        // JSON's way to escape an emoji, which YAML does not have.
+        plain.replace("token-of-a", r#""\ud83d\ude80""#),
         format!("{plain}- {{name: a, user: {{}}}}\n"),
     ];
     for (texts, is_readable) in [(&readable[..], true), (&refused[..], false)] {
