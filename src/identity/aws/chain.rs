@@ -6,9 +6,9 @@ use jiff::SignedDuration;
 
 use super::Keys;
 use super::config::{Config, Role, WebIdentity};
-use super::profiles::Section;
 use super::settings::{Profile, Settings, value};
-use super::source::{Source, Sso};
+use super::source::Source;
+use super::sso::Sso;
 use crate::host::Env;
 use crate::schema::Duration;
 use crate::{Error, Result, Secret};
@@ -116,8 +116,8 @@ fn own_login(profile: Profile, settings: &Settings, logins: &Env) -> Result<Opti
     if profile.get("sso_account_id").or(profile.get("sso_role_name")).is_some() {
         return sso(profile, settings).map(Some);
     }
-    if let Some(source) = keys_in_file(profile, profile.in_credentials)? {
-        return Ok(Some(source));
+    if profile.keys(profile.in_credentials)?.is_some() {
+        return Ok(Some(Source::CredentialsFile { profile: profile.name.into() }));
     }
     if profile.get("login_session").is_some() {
         return Ok(Some(Source::Cli { profile: profile.name.into(), log_in: "aws login" }));
@@ -125,7 +125,7 @@ fn own_login(profile: Profile, settings: &Settings, logins: &Env) -> Result<Opti
     if let Some(command) = profile.get("credential_process") {
         return Ok(Some(Source::Process { profile: profile.name.into(), command: command.into() }));
     }
-    keys_in_file(profile, profile.in_config)
+    Ok(profile.keys(profile.in_config)?.map(Source::Keys))
 }
 
 fn keys_in_env(env: &Env) -> Result<Option<Source>> {
@@ -143,15 +143,6 @@ fn keys_in_env(env: &Env) -> Result<Option<Source>> {
             .remedy("Set AWS_CREDENTIAL_EXPIRATION to a time such as 2030-01-31T12:00:00Z, or unset it.")
     })?;
     Ok(Some(Source::Keys(Keys::new(access_key, secret_key, token, expires_at))))
-}
-
-fn keys_in_file(profile: Profile, section: Option<&Section>) -> Result<Option<Source>> {
-    let token = value(section, "aws_session_token").or(value(section, "aws_security_token"));
-    match (value(section, "aws_access_key_id"), value(section, "aws_secret_access_key")) {
-        (Some(access_key), Some(secret_key)) => Ok(Some(Source::Keys(Keys::new(access_key, secret_key, token, None)))),
-        (None, None) => Ok(None),
-        _ => Err(profile.invalid("needs both `aws_access_key_id` and `aws_secret_access_key`, in the same file")),
-    }
 }
 
 fn web_identity(profile: Profile, env: &Env) -> Result<Option<Source>> {

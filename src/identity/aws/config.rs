@@ -20,10 +20,12 @@ use crate::schema::{Address, Duration};
 /// 4. the profile's SSO login, keys in `~/.aws/credentials`, `login_session`, `credential_process`,
 ///    or keys in `~/.aws/config`
 /// 5. the container's role, on ECS or with EKS Pod Identity
-/// 6. the instance's role, through IMDSv2, unless `AWS_EC2_METADATA_DISABLED` is true
+/// 6. the instance's role, unless `AWS_EC2_METADATA_DISABLED` is true. If IMDSv2 gives no token,
+///    IMDSv1 is used, unless `AWS_EC2_METADATA_V1_DISABLED` is true
 ///
 /// Sessions are renewed for as long as the run needs them, and are never written to disk. An SSO
-/// token is refreshed in `~/.aws/sso/cache`, as the CLI does it.
+/// token is refreshed in `~/.aws/sso/cache`, as the CLI does it. Keys in `~/.aws/credentials` are read
+/// again for each token or session, so another program can keep them fresh.
 ///
 /// Only profiles with `login_session` or `mfa_serial` need the AWS CLI, which holds their sessions.
 /// A provider cannot ask for an MFA code, so run any `aws` command with that profile first.
@@ -72,14 +74,17 @@ impl Config {
 }
 
 /// Other addresses for the provider's own calls. Each defaults to `AWS_ENDPOINT_URL_<SERVICE>`,
-/// `AWS_ENDPOINT_URL`, or the profile's `services` or `endpoint_url`. For SSO, only the variables
-/// apply.
-#[derive(Clone, Deserialize, JsonSchema)]
+/// `AWS_ENDPOINT_URL`, or the profile's `services` or `endpoint_url`.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct Overrides {
     /// Address of STS.
     pub sts: Option<Address>,
     /// Address of EKS.
     pub eks: Option<Address>,
+    /// Address of IAM Identity Center's portal.
+    pub sso: Option<Address>,
+    /// Address of its OIDC service, which refreshes an SSO token.
+    pub sso_oidc: Option<Address>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]

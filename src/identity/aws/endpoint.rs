@@ -13,6 +13,8 @@ pub struct Endpoints {
     pub dual_stack: bool,
     sts: Option<Address>,
     eks: Option<Address>,
+    sso: Option<Address>,
+    sso_oidc: Option<Address>,
 }
 
 /// Checks a region's name, which becomes part of a host name.
@@ -28,15 +30,17 @@ pub(super) fn region(name: &str) -> Result<String> {
 
 impl Endpoints {
     pub(super) fn new(config: &Config, settings: &Settings) -> Result<Self> {
-        let given = config.endpoints.as_ref();
+        let given = config.endpoints.clone().unwrap_or_default();
         let address =
             |given: Option<Address>, service| given.map_or_else(|| settings.endpoint(service), |a| Ok(Some(a)));
         let flag = |given: Option<bool>, name| given.map_or_else(|| settings.flag(name), Ok);
         Ok(Self {
             fips: flag(config.use_fips_endpoint, "use_fips_endpoint")?,
             dual_stack: flag(config.use_dualstack_endpoint, "use_dualstack_endpoint")?,
-            sts: address(given.and_then(|given| given.sts.clone()), "sts")?,
-            eks: address(given.and_then(|given| given.eks.clone()), "eks")?,
+            sts: address(given.sts, "sts")?,
+            eks: address(given.eks, "eks")?,
+            sso: address(given.sso, "sso")?,
+            sso_oidc: address(given.sso_oidc, "sso_oidc")?,
         })
     }
 
@@ -56,20 +60,32 @@ impl Endpoints {
         }
     }
 
-    /// STS's address gives the partition's domain, which saves us the EKS crate and its table.
     pub async fn eks(&self, region: &str) -> Result<Address> {
-        if let Some(address) = &self.eks {
+        self.beside_sts(self.eks.as_ref(), "eks", region).await
+    }
+
+    pub(super) async fn sso(&self, region: &str) -> Result<Address> {
+        self.beside_sts(self.sso.as_ref(), "portal.sso", region).await
+    }
+
+    pub(super) async fn sso_oidc(&self, region: &str) -> Result<Address> {
+        self.beside_sts(self.sso_oidc.as_ref(), "oidc", region).await
+    }
+
+    /// STS's address gives the partition's domain, which saves us each service's crate and table.
+    async fn beside_sts(&self, given: Option<&Address>, service: &str, region: &str) -> Result<Address> {
+        if let Some(address) = given {
             return Ok(address.clone());
         }
         let sts = resolve_sts(region, false, self.dual_stack).await?.to_string();
         let name = match (self.fips, self.dual_stack) {
-            (false, _) => "eks",
+            (false, _) => service,
             // GovCloud's ordinary endpoints are the FIPS ones.
-            (true, false) if region.starts_with("us-gov-") => "eks",
-            (true, false) if sts.ends_with(".amazonaws.com") => "fips.eks",
-            (true, _) => "eks-fips",
+            (true, false) if region.starts_with("us-gov-") => service,
+            (true, false) if service == "eks" && sts.ends_with(".amazonaws.com") => "fips.eks",
+            (true, _) => &format!("{service}-fips"),
         };
-        Address::from_source("The address of EKS", &sts.replacen("sts", name, 1))
+        Address::from_source("The address of an AWS service", &sts.replacen("sts", name, 1))
     }
 }
 
@@ -100,6 +116,22 @@ mod tests {
             let endpoints = Endpoints { fips, dual_stack, ..Endpoints::default() };
             assert_eq!(endpoints.sts(region).await.unwrap().to_string(), format!("https://{sts}"));
             assert_eq!(endpoints.eks(region).await.unwrap().to_string(), format!("https://{eks}"));
+        }
+    }
+
+    #[tokio::test]
+    async fn sso_is_at_its_public_address_when_configured_ones_are_ignored() {
+        let env = [
+            ("AWS_ENDPOINT_URL", "http://127.0.0.1:1"),
+            ("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true"),
+            ("AWS_USE_FIPS_ENDPOINT", "true"),
+        ];
+        let config = Config::default();
+        let endpoints = Endpoints::new(&config, &Settings::load(&config, &env.into_iter().collect()).unwrap()).unwrap();
+        for (region, fips) in [("us-east-2", "-fips"), ("us-gov-west-1", "")] {
+            let public = |name| format!("https://{name}{fips}.{region}.amazonaws.com");
+            assert_eq!(endpoints.sso(region).await.unwrap().to_string(), public("portal.sso"));
+            assert_eq!(endpoints.sso_oidc(region).await.unwrap().to_string(), public("oidc"));
         }
     }
 

@@ -1,22 +1,24 @@
 //! An AWS identity, found as the AWS CLI finds it and kept fresh.
 //!
-//! The SDK does the talking, over our HTTP client. The choice of a login is made here, because the
-//! SDK's chain has another order than the CLI's and moves on when a named profile is missing.
+//! The SDK does most of the talking, over our HTTP client. The choice of a login is made here,
+//! because its chain has another order than the CLI's and moves on when a named profile is missing.
 
 mod chain;
 mod config;
 mod endpoint;
+mod instance;
 mod keys;
 mod profiles;
 mod sdk;
 mod settings;
 mod sign;
 mod source;
+mod sso;
 mod sts;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use aws_config::provider_config::ProviderConfig;
 use futures_util::FutureExt;
 use tokio::sync::OnceCell;
 
@@ -25,7 +27,7 @@ pub use endpoint::Endpoints;
 pub use keys::Keys;
 pub use sign::{SIGNATURE_LIFE, Signer};
 
-use crate::host::{Env, Http};
+use crate::host::{Env, Http, Tls, files};
 use crate::{Error, Result};
 use chain::Chain;
 use keys::Cache;
@@ -42,13 +44,13 @@ pub const ONE_CALL: Duration = Duration::from_secs(60);
 pub struct Aws {
     pub http: Http,
     pub endpoints: Endpoints,
+    pub ca_bundle: Option<PathBuf>,
     settings: Settings,
     chain: Chain,
-    sdk: ProviderConfig,
     region: OnceCell<Option<String>>,
-    /// The keys of the chain's source, where roles follow it.
+    /// The keys of the chain's source.
     login: Cache,
-    /// The keys at the chain's end.
+    /// The keys of its last role.
     session: Cache,
 }
 
@@ -56,25 +58,32 @@ impl Aws {
     /// Reads the environment and the shared files, and sends nothing.
     pub fn new(config: Config, env: &Env) -> Result<Self> {
         let settings = Settings::load(&config, env)?;
-        let http = Http::new("AWS", &settings.tls(&config)?)?;
+        let ca_bundle = settings.ca_bundle(&config);
+        let ca = ca_bundle.as_ref().map(|path| files::read_text("the AWS CA bundle", path)).transpose()?;
+        let http = Http::new("AWS", &Tls { ca, ..Tls::default() })?;
         let endpoints = Endpoints::new(&config, &settings)?;
-        let sdk = ProviderConfig::without_region()
-            .with_http_client(sdk::client(&http))
-            .with_use_fips(Some(endpoints.fips))
-            .with_use_dual_stack(Some(endpoints.dual_stack));
         let region = OnceCell::new_with(settings.region(&config)?.map(Some));
         let chain = Chain::choose(config, &settings)?;
-        Ok(Self { http, endpoints, settings, chain, sdk, region, login: Cache::default(), session: Cache::default() })
+        Ok(Self {
+            http,
+            endpoints,
+            ca_bundle,
+            settings,
+            chain,
+            region,
+            login: Cache::default(),
+            session: Cache::default(),
+        })
     }
 
     /// The identity's keys, renewed first if they have less than `wanted` left.
     pub async fn keys(&self, wanted: Duration) -> Result<Keys> {
-        let Chain { source, roles } = &self.chain;
+        let roles = &self.chain.roles;
+        if roles.is_empty() {
+            return self.login_keys(wanted).await;
+        }
         let renewed = async {
-            if roles.is_empty() {
-                return source.keys(self).await;
-            }
-            let mut keys = self.login.get(ONE_CALL, source.keys(self).boxed()).await?;
+            let mut keys = self.login_keys(ONE_CALL).await?;
             let sts = self.sts().await?;
             for role in roles {
                 keys = sts.assume_role(role, &keys).await?;
@@ -85,10 +94,19 @@ impl Aws {
         self.session.get(wanted, renewed.boxed()).await
     }
 
+    async fn login_keys(&self, wanted: Duration) -> Result<Keys> {
+        let fetched = self.chain.source.keys(self).boxed();
+        match self.chain.source {
+            // The file does not say when its keys end, so the cache would keep them for ever.
+            Source::CredentialsFile { .. } => fetched.await,
+            _ => self.login.get(wanted, fetched).await,
+        }
+    }
+
     /// The region that is set, or else that of the instance whose role is the login.
     pub async fn region(&self) -> Result<Option<&str>> {
         let find = async || match self.chain.source {
-            Source::Instance => source::instance_region(self).await.map(Some),
+            Source::Instance => instance::region(self).await,
             _ => Ok(None),
         };
         Ok(self.region.get_or_try_init(find).await?.as_deref())

@@ -13,9 +13,6 @@ use aws_smithy_types::body::SdkBody;
 use crate::host::{Http, Reply};
 use crate::{Error, Result, Secret};
 
-/// Logins that only the SDK handles, and which a server could echo in an error.
-const SECRET_HEADERS: [&str; 3] = ["authorization", "x-amz-sso_bearer_token", "x-aws-ec2-metadata-token"];
-
 pub fn client(http: &Http) -> SharedHttpClient {
     let http = http.clone();
     http_client_fn(move |settings, _| {
@@ -36,7 +33,8 @@ impl Connector {
         // The SDK retries, since it knows AWS's error codes and corrects for a wrong clock.
         let mut request = self.http.request(method, url).patience(Duration::ZERO);
         for (name, value) in asked.headers() {
-            if SECRET_HEADERS.contains(&name) {
+            // Only the SDK sees a container's token, and a server could echo it in an error.
+            if name == "authorization" {
                 Secret::new(value);
             }
             request = request.header(name, value);

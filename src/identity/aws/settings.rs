@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::Config;
 use super::profiles::{Section, Sections};
-use crate::host::{Env, Tls, files};
+use super::{Config, Keys};
+use crate::host::Env;
 use crate::schema::Address;
 use crate::{Error, Result};
+
+const CREDENTIALS_FILE: &str = "the AWS credentials file";
 
 pub struct Settings {
     pub env: Env,
@@ -28,6 +30,16 @@ pub struct Profile<'a> {
 impl<'a> Profile<'a> {
     pub fn get(self, name: &str) -> Option<&'a str> {
         value(self.in_credentials, name).or(value(self.in_config, name))
+    }
+
+    /// The keys in one of its sections.
+    pub fn keys(self, section: Option<&Section>) -> Result<Option<Keys>> {
+        let token = value(section, "aws_session_token").or(value(section, "aws_security_token"));
+        match (value(section, "aws_access_key_id"), value(section, "aws_secret_access_key")) {
+            (Some(access_key), Some(secret_key)) => Ok(Some(Keys::new(access_key, secret_key, token, None))),
+            (None, None) => Ok(None),
+            _ => Err(self.invalid("needs both `aws_access_key_id` and `aws_secret_access_key`, in the same file")),
+        }
     }
 
     /// An error in its settings. `fault` goes on from its name.
@@ -55,7 +67,7 @@ impl Settings {
         let settings = Self {
             env: env.clone(),
             config: Sections::read("the AWS config file", &config_files)?,
-            credentials: Sections::read("the AWS credentials file", &credentials_files)?,
+            credentials: Sections::read(CREDENTIALS_FILE, &credentials_files)?,
             config_files,
             credentials_files,
             selected: named.clone().unwrap_or("default".into()),
@@ -90,6 +102,12 @@ impl Settings {
         ))
     }
 
+    /// A profile's keys, as the credentials files have them now.
+    pub fn current_keys(&self, name: &str) -> Result<Keys> {
+        let (profile, credentials) = (self.profile(name), Sections::read(CREDENTIALS_FILE, &self.credentials_files)?);
+        profile.keys(credentials.get(name))?.ok_or_else(|| profile.invalid("no longer has keys"))
+    }
+
     /// A section of the config file, such as `[sso-session name]`.
     pub fn section(&self, sort: &str, name: &str) -> Option<&Section> {
         self.config.get(&format!("{sort} {name}"))
@@ -115,10 +133,10 @@ impl Settings {
         region.as_deref().or(self.selected().get("region")).map(super::endpoint::region).transpose()
     }
 
-    pub fn tls(&self, config: &Config) -> Result<Tls> {
-        let path = config.custom_ca_bundle.as_deref().or(self.get("ca_bundle"));
-        let ca = path.map(|path| files::read_text("the AWS CA bundle", &self.env.path(path))).transpose()?;
-        Ok(Tls { ca, ..Tls::default() })
+    pub fn ca_bundle(&self, config: &Config) -> Option<PathBuf> {
+        let path = self.env.path(config.custom_ca_bundle.as_deref().or(self.get("ca_bundle"))?);
+        // A consumer that is told of it may run in another folder.
+        Some(std::path::absolute(&path).unwrap_or(path))
     }
 
     /// The address that is configured for a service, such as `sts`.

@@ -2,18 +2,16 @@
 
 use std::time::Duration;
 
-use aws_config::Region;
 use aws_config::ecs::EcsCredentialsProvider;
-use aws_config::imds::{self, credentials::ImdsCredentialsProvider};
-use aws_config::sso::SsoCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_credential_types::provider::ProvideCredentials;
-use aws_credential_types::provider::error::CredentialsError;
 use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::process::Command;
 
 use super::config::WebIdentity;
-use super::{Aws, Keys, sdk};
+use super::sso::Sso;
+use super::{Aws, Keys, instance, sdk};
 use crate::host::{files, process};
 use crate::{Error, Result, Secret};
 
@@ -25,6 +23,10 @@ const OIDC_AUDIENCE: &str = "sts.amazonaws.com";
 
 pub enum Source {
     Keys(Keys),
+    /// Read each time, since programs such as the SSM agent keep replacing a session there.
+    CredentialsFile {
+        profile: String,
+    },
     WebIdentity(WebIdentity),
     Sso(Sso),
     Process {
@@ -40,19 +42,11 @@ pub enum Source {
     Instance,
 }
 
-pub struct Sso {
-    pub profile: String,
-    pub session: Option<String>,
-    pub start_url: String,
-    pub region: String,
-    pub account_id: String,
-    pub role_name: String,
-}
-
 impl Source {
     pub async fn keys(&self, aws: &Aws) -> Result<Keys> {
         match self {
             Self::Keys(keys) => Ok(keys.clone()),
+            Self::CredentialsFile { profile } => aws.settings.current_keys(profile),
             Self::WebIdentity(login) => {
                 let token = web_identity_token(login, aws).await?;
                 aws.sts().await?.assume_role_with_web_identity(login, &token).await
@@ -70,16 +64,14 @@ impl Source {
                     .remedy(format!("To start one, run: {log_in} --profile {profile:?}"))
             }),
             Self::Container => {
-                let provider = EcsCredentialsProvider::builder().configure(&aws.sdk).build();
+                let config = ProviderConfig::without_region().with_http_client(sdk::client(&aws.http));
+                let provider = EcsCredentialsProvider::builder().configure(&config).build();
                 provider.provide_credentials().await.map(Keys::from).map_err(|error| {
                     sdk::explain("Could not get the container's AWS role", &error)
                         .remedy("Check the AWS_CONTAINER_ variables, and that the task or pod has a role.")
                 })
             }
-            Self::Instance => {
-                let provider = ImdsCredentialsProvider::builder().configure(&aws.sdk).imds_client(imds(aws)?).build();
-                provider.provide_credentials().await.map(Keys::from).map_err(|error| no_instance_role(&error))
-            }
+            Self::Instance => instance::keys(aws).await,
         }
     }
 }
@@ -93,27 +85,6 @@ async fn web_identity_token(login: &WebIdentity, aws: &Aws) -> Result<Secret> {
             .remedy("Set `web_identity_token_file` or AWS_WEB_IDENTITY_TOKEN_FILE to the path of its file.")),
         (_, Some(path)) => files::read_secret("the web identity token", &env.path(path)),
         _ => login.oidc.clone().unwrap_or_default().token(env, Some(OIDC_AUDIENCE)).await,
-    }
-}
-
-impl Sso {
-    async fn keys(&self, aws: &Aws) -> Result<Keys> {
-        let mut provider = SsoCredentialsProvider::builder()
-            .configure(&aws.sdk)
-            .start_url(&self.start_url)
-            .region(Region::new(self.region.clone()))
-            .account_id(&self.account_id)
-            .role_name(&self.role_name);
-        provider.set_session_name(self.session.clone());
-        provider.build().provide_credentials().await.map(Keys::from).map_err(|error| {
-            let log_in = format!("To log in, run: aws sso login --profile {:?}", self.profile);
-            if matches!(error, CredentialsError::SourceExpired(_) | CredentialsError::NonRecoverable(_)) {
-                return sdk::explain("The AWS SSO login has expired or is missing", &error).remedy(log_in);
-            }
-            sdk::explain("Could not get AWS credentials through SSO", &error)
-                .remedy(format!("Check that you have the role {} in account {}.", self.role_name, self.account_id))
-                .remedy(log_in)
-        })
     }
 }
 
@@ -144,41 +115,4 @@ async fn printed_keys(command: Command) -> Result<Keys> {
         )
     })?;
     Ok(Keys::new(&keys.access_key_id, &keys.secret_access_key, keys.session_token.as_deref(), keys.expiration))
-}
-
-pub async fn instance_region(aws: &Aws) -> Result<String> {
-    let region = imds(aws)?.get("/latest/meta-data/placement/region").await;
-    super::endpoint::region(region.map_err(|error| no_instance_role(&error))?.as_ref())
-}
-
-fn imds(aws: &Aws) -> Result<imds::Client> {
-    let settings = &aws.settings;
-    if settings.env.flag(&["AWS_EC2_METADATA_DISABLED"])? == Some(true) {
-        return Err(no_login(Error::new("AWS_EC2_METADATA_DISABLED rules out an instance's role")));
-    }
-    let invalid = |name| Error::new("Invalid AWS setting").detail(format!("`{name}` has a value that it cannot take."));
-    let number = |name| settings.get(name).map(str::parse::<u16>).transpose().map_err(|_| invalid(name));
-    // Off EC2 nothing answers, so the wait is short. A second attempt covers a throttled call.
-    let timeout = Duration::from_secs(number("metadata_service_timeout")?.unwrap_or(1).into());
-    let attempts = number("metadata_service_num_attempts")?.unwrap_or(2).max(1);
-    let client = imds::Client::builder().configure(&aws.sdk).max_attempts(attempts.into());
-    let mut client = client.connect_timeout(timeout).read_timeout(timeout);
-    if let Some(mode) = settings.get("ec2_metadata_service_endpoint_mode") {
-        client = client.endpoint_mode(mode.parse().map_err(|_| invalid("ec2_metadata_service_endpoint_mode"))?);
-    }
-    if let Some(address) = settings.get("ec2_metadata_service_endpoint") {
-        client = client.endpoint(address).map_err(|_| invalid("ec2_metadata_service_endpoint"))?;
-    }
-    Ok(client.build())
-}
-
-fn no_instance_role(error: &(dyn std::error::Error + 'static)) -> Error {
-    no_login(Error::new("The instance metadata service gave no role").detail(sdk::explain("It failed", error).cause()))
-        .remedy("On EC2, give the instance a role. A container there needs a metadata hop limit of 2.")
-}
-
-fn no_login(error: Error) -> Error {
-    error.context("No AWS login").remedy(
-        "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give a login in an `aws` block. A block with its own `endpoints` does not inherit the provider's login.",
-    )
 }

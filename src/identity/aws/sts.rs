@@ -101,7 +101,10 @@ where
     let failed = Error::new(summary).detail(role).quote(answer.trim_end_matches([':', ' ']));
     match code {
         "AccessDenied" | "InvalidIdentityToken" | "IDPRejectedClaim" => failed.remedy(if_denied),
-        "ExpiredToken" | "ExpiredTokenException" => failed.remedy("The login has expired. Log in again."),
+        "ExpiredToken" => failed.remedy("The login has expired. Log in again."),
+        "ExpiredTokenException" => failed.remedy(
+            "The login has expired. A CI token in a variable cannot be fetched again: give the job a timeout that covers the run, or raise `duration`.",
+        ),
         "InvalidClientTokenId" | "SignatureDoesNotMatch" => {
             failed.remedy("Check the login's keys, that the region is in their partition, and this machine's clock.")
         }

@@ -15,6 +15,7 @@ use crate::{Result, Revealed, Secret};
 /// A session ends after its `duration`, and after an hour at the most if another role assumed it.
 /// Give the consumer `config_file` and the profile `lease`, and it gets new sessions for the whole
 /// run. Without that profile's name, keys in the environment or in `~/.aws/credentials` would win.
+/// The file repeats the region, the CA bundle and the FIPS and dual-stack settings, and no endpoint.
 ///
 /// With no role, the results are the login's own keys. `expires_at` is then null unless their
 /// source says when they expire.
@@ -68,6 +69,8 @@ impl Kind for AwsCredentials {
     fn aws_settings(aws: &Aws) -> Vec<(&'static str, String)> {
         let flags = [("use_fips_endpoint", aws.endpoints.fips), ("use_dualstack_endpoint", aws.endpoints.dual_stack)];
         let flags = flags.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (name, "true".into()));
-        aws.known_region().map(|region| ("region", region.into())).into_iter().chain(flags).collect()
+        let region = aws.known_region().map(|region| ("region", region.into()));
+        let ca_bundle = aws.ca_bundle.as_ref().map(|path| ("ca_bundle", path.display().to_string()));
+        region.into_iter().chain(ca_bundle).chain(flags).collect()
     }
 }

@@ -20,7 +20,8 @@ pub struct RdsToken;
 #[derive(Deserialize, JsonSchema)]
 pub struct Args {
     /// The endpoint as RDS names it, also when you connect through an alias or a tunnel. The region
-    /// is taken from it, or from the `aws` block if it has none.
+    /// is taken from it, or from the `aws` block if it has none. For a global database's writer
+    /// endpoint, set `region` there to the primary cluster's.
     hostname: String,
     /// The endpoint's port, such as 5432 or 3306.
     #[schemars(range(min = 1))]
@@ -77,6 +78,8 @@ fn region_in(hostname: &str) -> Option<&str> {
     let (name, _) = hostname.rsplit_once(".amazonaws.")?;
     let mut labels = name.rsplit('.');
     match (labels.next()?, labels.next()?) {
+        // A global database's writer endpoint follows its primary from region to region.
+        ("rds", "global") => None,
         // Beijing's endpoints have the two the other way round.
         ("rds", region) | (region, "rds") => Some(region),
         _ => None,
@@ -93,6 +96,7 @@ mod tests {
             ("db.c9akciq32.eu-west-1.rds.amazonaws.com", Some("eu-west-1")),
             ("rds.proxy-c9akciq32.us-gov-west-1.rds.amazonaws.com", Some("us-gov-west-1")),
             ("db.c9akciq32.rds.cn-north-1.amazonaws.com.cn", Some("cn-north-1")),
+            ("shop.global-c9akciq32.global.rds.amazonaws.com", None),
             ("db.prod.rds.example.com", None),
         ] {
             assert_eq!(region_in(hostname), region, "{hostname}");

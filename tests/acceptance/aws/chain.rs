@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::{
-    SSO_PROFILE, SSO_SESSION, eks_token, eks_token_as, log_in_to_sso, name_in, set, signer, tokens, workspace,
-    write_shared,
+    SSO_PROFILE, SSO_SESSION, cache_file, eks_token, eks_token_as, log_in_to_sso, name_in, set, signer, tokens,
+    workspace, write_shared,
 };
-use crate::fakes::aws::{Aws, CONTAINER_TOKEN, INSTANCE_REGION, SSO_REFRESH_TOKEN, SSO_TOKEN, presigned_url};
+use crate::fakes::aws::{Aws, CONTAINER_TOKEN, INSTANCE_REGION, Metadata, SSO_REFRESH_TOKEN, SSO_TOKEN, presigned_url};
 use crate::fakes::github_actions::{SUBJECT, job_token};
-use crate::support::{Cli, Running, Workspace, tool};
+use crate::support::{Cli, Running, Workspace, eventually, tool};
 
 /// An instance with a role, on which a test adds logins.
 struct Machine {
@@ -135,8 +135,7 @@ fn profiles_assume_roles_through_one_another() {
 #[test]
 fn an_sso_token_is_refreshed_or_read_from_a_legacy_profile() {
     let machine = Machine::new();
-    let legacy =
-        "sso_start_url = https://sso.test/start\nsso_region = us-east-1\nsso_account_id = 1\nsso_role_name = old";
+    let legacy = "sso_start_url = https://sso.test/start\nsso_region = us-east-1\nsso_account_id = 111122223333\nsso_role_name = old";
     machine.write("config", format!("[default]\n{SSO_PROFILE}{SSO_SESSION}[profile legacy]\n{legacy}"));
     log_in_to_sso(&machine.workspace, "work", "an-expired-token", -1, Some(SSO_REFRESH_TOKEN));
     machine.logs_in(None, "sso");
@@ -150,6 +149,55 @@ fn an_instance_gives_its_region_too() {
     let token = &tokens(workspace.unset("AWS_REGION").config(eks_token("it", "")), &["it"])["it"];
     assert_eq!(signer(&aws, token), "instance");
     assert!(presigned_url(token).unwrap().starts_with(&format!("https://sts.{INSTANCE_REGION}.amazonaws.com/")));
+}
+
+#[test]
+fn an_instance_that_gives_no_token_is_asked_without_one() {
+    let machine = Machine::new();
+    machine.aws.account().metadata = Metadata::TooManyHopsAway;
+    machine.logs_in(None, "instance");
+    machine.workspace.env("AWS_EC2_METADATA_V1_DISABLED", "true").plan().fails().says("hop limit of 2");
+}
+
+#[test]
+fn a_metadata_service_need_not_know_a_region() {
+    let Machine { aws, workspace } = Machine::new();
+    aws.account().metadata = Metadata::RoleOnly;
+    workspace.unset("AWS_REGION").config(eks_token("it", ""));
+    assert_eq!(signer(&aws, &tokens(&workspace, &["it"])["it"]), "instance");
+    workspace.config(eks_token("it", "kubeconfig {}")).plan().fails().says("No AWS region");
+}
+
+#[test]
+fn profiles_that_share_an_sso_login_refresh_it_once() {
+    let Machine { aws, workspace } = Machine::new();
+    let (mut profiles, mut config) = (String::from(SSO_SESSION), String::new());
+    for name in ["a", "b", "c", "d", "e", "f", "g", "h"] {
+        profiles += &format!("[profile {name}]\n{SSO_PROFILE}");
+        config += &eks_token_as(name, &format!("profile = {name:?}"));
+    }
+    write_shared(&workspace, "config", profiles);
+    log_in_to_sso(&workspace, "work", "an-expired-token", -1, Some(SSO_REFRESH_TOKEN));
+    workspace.config(config).plan().succeeds();
+    assert_eq!(aws.account().sso_refreshes, 1);
+}
+
+#[test]
+fn keys_that_another_program_replaces_are_read_again() {
+    let Machine { aws, workspace } = Machine::new();
+    let rotate = |name: &str| {
+        let key = aws.account().start_session(name, "someone", 3600);
+        let profile = format!("[default]\n{}aws_session_token = {}\n", key.ini(), key.session_token.unwrap());
+        write_shared(&workspace, "credentials", profile);
+    };
+    rotate("first");
+    workspace.config(eks_token("it", "renew_every = \"1s\"\nwrite_token_file = true"));
+    let consumer = workspace.consume(&[("file", "ephemeral.lease_eks_token.it.token_file")]);
+    let current = || signer(&aws, &std::fs::read_to_string(&consumer.values["file"]).unwrap());
+    assert_eq!(current(), "first");
+    rotate("second");
+    eventually("a token is signed with the new keys", || current() == "second");
+    consumer.finish().succeeds();
 }
 
 #[test]
@@ -171,4 +219,24 @@ fn the_cli_supplies_sessions_that_only_it_holds() {
     });
     write_shared(&workspace, &format!("login/cache/{}.json", lease::host::sha256_hex(session)), login.to_string());
     assert_eq!(signer(&aws, &tokens(&workspace, &["it"])["it"]), "console");
+}
+
+#[test]
+fn the_cli_supplies_the_session_that_an_mfa_code_bought() {
+    let Machine { aws, workspace } = Machine::new();
+    let (role, device) = (aws.role("admin", "user/someone", None), "arn:aws:iam::111122223333:mfa/phone");
+    let profile = format!("[profile admin]\nrole_arn = {role}\nsource_profile = default\nmfa_serial = {device}\n");
+    write_shared(&workspace, "config", format!("{profile}[default]\n{}", aws.user("someone").ini()));
+    workspace.env("PATH", format!("{}:/usr/bin:/bin", tool("awscli").join("bin").display()));
+    workspace.config(eks_token_as("it", r#"profile = "admin""#));
+    workspace.plan().fails().says(r#"run: aws sts get-caller-identity --profile "admin""#);
+
+    let key = aws.account().start_session("admin", "someone", 3600);
+    let session = json!({ "Credentials": {
+        "AccessKeyId": key.access_key, "SecretAccessKey": key.secret_key,
+        "SessionToken": key.session_token, "Expiration": key.expires,
+    } });
+    let file = cache_file(&format!(r#"{{"RoleArn": "{role}", "SerialNumber": "{device}"}}"#));
+    write_shared(&workspace, &format!("cli/cache/{file}"), session.to_string());
+    assert_eq!(signer(&aws, &tokens(&workspace, &["it"])["it"]), "admin");
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use super::{assume_role, eks_token_as, name_in, set, signer, tokens, workspace, write_shared};
 use crate::fakes::aws::{Aws, REGION};
-use crate::support::{Cli, Running, Workspace, eventually, on_both_clis, tool};
+use crate::support::{Cli, Running, Workspace, eventually, on_both_clis, serve_tls, tool};
 
 on_both_clis!(the_aws_cli_gets_new_sessions_until_the_run_ends);
 
@@ -88,4 +88,24 @@ fn it_can_be_the_login_of_another_lease() {
     let login = "shared_config_files = [ephemeral.lease_aws_credentials.it.config_file]\nprofile = \"lease\"";
     workspace.write("token.tf", eks_token_as("it", login));
     assert_eq!(signer(&aws, &tokens(&workspace, &["it"])["it"]), "deploy");
+}
+
+#[test]
+fn it_keeps_the_private_ca_of_the_config_that_it_replaces() {
+    let aws = Aws::start();
+    let (address, ca) = serve_tls(aws.router());
+    let workspace = workspace(Cli::Terraform, &aws, &[]);
+    let bundle = workspace.write("company ca.pem", ca);
+    write_shared(
+        &workspace,
+        "config",
+        format!("[default]\nca_bundle = {}\n{}", bundle.display(), aws.user("ci").ini()),
+    );
+    workspace.env("AWS_ENDPOINT_URL", address).config(r#"ephemeral "lease_aws_credentials" "it" {}"#);
+
+    let consumer = workspace.consume(&[("file", "ephemeral.lease_aws_credentials.it.config_file")]);
+    let mut cli = workspace.command(tool("awscli").join("bin/aws"));
+    cli.args(["sts", "get-caller-identity", "--profile=lease"]).env("AWS_CONFIG_FILE", &consumer.values["file"]);
+    Running::start(&mut cli).wait().succeeds().says("user/ci");
+    consumer.finish().succeeds();
 }

@@ -1,7 +1,10 @@
 //! Partitions, overridden addresses and private CAs.
 
-use super::{assume_role, eks_token, eks_token_as, set, signer, tokens, workspace, write_shared};
-use crate::fakes::aws::{Aws, presigned_url};
+use super::{
+    SSO_PROFILE, SSO_SESSION, assume_role, eks_token, eks_token_as, log_in_to_sso, set, signer, tokens, workspace,
+    write_shared,
+};
+use crate::fakes::aws::{Aws, SSO_REFRESH_TOKEN, presigned_url};
 use crate::support::{Cli, serve_tls};
 
 #[test]
@@ -50,6 +53,19 @@ fn the_most_specific_address_wins() {
     workspace.env("AWS_ENDPOINT_URL_STS", wrong).plan().fails().says("Could not reach AWS at http://127.0.0.1:1");
     let block = format!("{role}use_fips_endpoint = true\nendpoints {{ sts = {right:?} }}");
     workspace.config(eks_token_as("it", &block)).plan().succeeds();
+}
+
+#[test]
+fn an_sso_login_does_not_go_to_an_address_that_is_to_be_ignored() {
+    let (aws, emulator) = (Aws::start(), Aws::start());
+    let workspace = workspace(Cli::Terraform, &aws, &[]);
+    let profile = format!("[default]\nignore_configured_endpoint_urls = true\n{SSO_PROFILE}{SSO_SESSION}");
+    write_shared(&workspace, "config", profile);
+    log_in_to_sso(&workspace, "work", "an-expired-token", -1, Some(SSO_REFRESH_TOKEN));
+    let endpoints = format!("endpoints {{\nsso = {0:?}\nsso_oidc = {0:?}\n}}", aws.address);
+    workspace.env("AWS_ENDPOINT_URL", &emulator.address).config(eks_token_as("it", &endpoints));
+    assert_eq!(signer(&aws, &tokens(&workspace, &["it"])["it"]), "sso");
+    assert_eq!(emulator.account().requests, 0);
 }
 
 #[test]

@@ -84,7 +84,11 @@ fn log_in_to_sso(workspace: &Workspace, session: &str, token: &str, hours_left: 
     if let Some(token) = refresh_token {
         login["refreshToken"] = token.into();
     }
-    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA1_FOR_LEGACY_USE_ONLY, session.as_bytes());
-    let name: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    write_shared(workspace, &format!("sso/cache/{name}.json"), login.to_string());
+    write_shared(workspace, &format!("sso/cache/{}", cache_file(session)), login.to_string());
+}
+
+/// What the AWS CLI names the file that it caches under `key`.
+fn cache_file(key: &str) -> String {
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA1_FOR_LEGACY_USE_ONLY, key.as_bytes());
+    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>() + ".json"
 }

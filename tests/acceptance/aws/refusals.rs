@@ -3,7 +3,7 @@
 use super::{
     SSO_PROFILE, SSO_SESSION, assume_role, eks_token, eks_token_as, log_in_to_sso, set, workspace, write_shared,
 };
-use crate::fakes::aws::Aws;
+use crate::fakes::aws::{Aws, SSO_TOKEN};
 use crate::fakes::github_actions::{SUBJECT, job_token};
 use crate::support::{Cli, Workspace, on_both_clis};
 
@@ -37,6 +37,9 @@ fn an_expired_sso_login_says_to_log_in(cli: Cli) {
         log_in_to_sso(&workspace, "work", "an-ended-token", hours_left, refresh_token);
         is_refused();
     }
+    log_in_to_sso(&workspace, "work", SSO_TOKEN, 1, None);
+    write_shared(&workspace, "config", format!("[profile dev]\n{SSO_PROFILE}{SSO_SESSION}").replace("3333", "9999"));
+    workspace.plan().fails().says("Check that you have the role sso in account 111122229999");
     assert_no_fallback(&aws);
 }
 

@@ -15,7 +15,7 @@ use base64::prelude::*;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-pub use logins::{CONTAINER_TOKEN, INSTANCE_REGION, SSO_REFRESH_TOKEN, SSO_TOKEN};
+pub use logins::{CONTAINER_TOKEN, INSTANCE_REGION, Metadata, SSO_REFRESH_TOKEN, SSO_TOKEN};
 pub use tokens::presigned_url;
 
 use crate::support::{serve, unique};
@@ -40,6 +40,9 @@ pub struct Account {
     pub calls: Vec<Call>,
     /// How many requests of any sort have come.
     pub requests: usize,
+    /// How many SSO tokens have been refreshed.
+    pub sso_refreshes: usize,
+    pub metadata: Metadata,
     pub keys: Vec<Key>,
     roles: BTreeMap<String, Role>,
     clusters: BTreeMap<String, serde_json::Value>,
@@ -91,7 +94,10 @@ impl Aws {
                 headers: headers.collect(),
                 body,
             };
-            tokio::task::spawn_blocking(move || aws.account().answer(&request)).await.unwrap()
+            match tokio::task::spawn_blocking(move || aws.account().answer(&request)).await.unwrap() {
+                Some(response) => response,
+                None => std::future::pending().await,
+            }
         })
     }
 
@@ -151,13 +157,15 @@ impl Key {
 }
 
 impl Account {
-    fn answer(&mut self, request: &Request) -> Response {
+    /// None if the answer is lost on the way.
+    fn answer(&mut self, request: &Request) -> Option<Response> {
         self.requests += 1;
-        match (request.method.as_str(), request.path.strip_prefix("/clusters/")) {
+        Some(match (request.method.as_str(), request.path.strip_prefix("/clusters/")) {
             ("POST", _) if request.path.trim_matches('/').is_empty() => sts::answer(self, request),
+            ("PUT", _) if self.metadata == Metadata::TooManyHopsAway => return None,
             ("GET", Some(name)) => self.describe_cluster(request, name).unwrap_or_else(Refusal::into_json),
             _ => logins::answer(self, request).unwrap_or_else(Refusal::into_json),
-        }
+        })
     }
 
     fn describe_cluster(&self, request: &Request, name: &str) -> Result<Response, Refusal> {
