@@ -94,6 +94,7 @@ pub struct AwsIam {
     sts_region: Option<String>,
     /// Where the auth method is mounted. Defaults to `aws`.
     mount: Option<String>,
+    /// Which identity to use, as in [the `aws` block](aws-block.md).
     aws: Option<aws::Config>,
 }
 

@@ -22,6 +22,13 @@ fn with_short_sessions(cli: Cli, aws: &Aws, providers: &[&str]) -> Workspace {
     workspace
 }
 
+/// Serves AWS under a CA that only the user's own config names. `more` goes into that profile too.
+fn use_a_private_ca(workspace: &Workspace, aws: &Aws, more: &str) {
+    let (address, ca) = serve_tls(aws.router());
+    let bundle = workspace.env("AWS_ENDPOINT_URL", address).write("company ca.pem", ca);
+    write_shared(workspace, "config", format!("[default]\nca_bundle = {}\n{more}", bundle.display()));
+}
+
 /// Waits until every session that exists now has ended.
 fn outlast_sessions(aws: &Aws) {
     let end = aws.account().keys.iter().filter_map(|key| key.expires).max().unwrap();
@@ -54,6 +61,7 @@ fn the_aws_cli_gets_new_sessions_until_the_run_ends(cli: Cli) {
 fn the_aws_provider_outlasts_a_session() {
     let aws = Aws::start();
     let workspace = with_short_sessions(Cli::Terraform, &aws, &["aws"]);
+    use_a_private_ca(&workspace, &aws, "");
     let consumer = r#"
       provider "aws" {
         shared_config_files = [ephemeral.lease_aws_credentials.it.config_file]
@@ -93,15 +101,9 @@ fn it_can_be_the_login_of_another_lease() {
 #[test]
 fn it_keeps_the_private_ca_of_the_config_that_it_replaces() {
     let aws = Aws::start();
-    let (address, ca) = serve_tls(aws.router());
     let workspace = workspace(Cli::Terraform, &aws, &[]);
-    let bundle = workspace.write("company ca.pem", ca);
-    write_shared(
-        &workspace,
-        "config",
-        format!("[default]\nca_bundle = {}\n{}", bundle.display(), aws.user("ci").ini()),
-    );
-    workspace.env("AWS_ENDPOINT_URL", address).config(r#"ephemeral "lease_aws_credentials" "it" {}"#);
+    use_a_private_ca(&workspace, &aws, &aws.user("ci").ini());
+    workspace.config(r#"ephemeral "lease_aws_credentials" "it" {}"#);
 
     let consumer = workspace.consume(&[("file", "ephemeral.lease_aws_credentials.it.config_file")]);
     let mut cli = workspace.command(tool("awscli").join("bin/aws"));
