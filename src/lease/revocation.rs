@@ -57,26 +57,34 @@ impl Revocation {
         let revocation = Self::new(held);
         let this = revocation.clone();
         tasks.spawn(async move {
-            let (held, mut backoff) = (&this.held, Backoff::default());
-            let outcome = loop {
-                match this.attempt().await {
-                    Err(failure) if held.has_expired() && !failure.is_lasting() => break Ok(()),
-                    Err(failure) if failure.is_transient() => {
-                        held.record(Some(&failure));
-                        this.progress.send_replace(Progress::Retrying(failure));
-                        backoff.wait().await;
-                    }
-                    outcome => break outcome,
-                }
-            };
-            match &outcome {
-                Ok(()) => held.forget(),
-                Err(failure) if failure.is_untraceable() => held.forget(),
-                Err(failure) => held.record(Some(failure)),
-            }
+            let outcome = this.persist().await;
             this.progress.send_replace(Progress::Finished(outcome));
         });
         revocation
+    }
+
+    async fn persist(&self) -> Result<()> {
+        let (held, mut backoff) = (&self.held, Backoff::default());
+        loop {
+            let Err(failure) = self.attempt().await else {
+                held.forget();
+                return Ok(());
+            };
+            let no_longer_works = held.has_expired() && !failure.is_lasting();
+            if failure.is_untraceable() || (no_longer_works && !held.credential.outlasts_expiry()) {
+                held.forget();
+            } else {
+                held.record(Some(&failure));
+            }
+            if no_longer_works {
+                return Ok(());
+            }
+            if !failure.is_transient() {
+                return Err(failure);
+            }
+            self.progress.send_replace(Progress::Retrying(failure));
+            backoff.wait().await;
+        }
     }
 
     pub fn new(held: Held) -> Self {
