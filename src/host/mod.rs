@@ -2,16 +2,19 @@
 
 mod env;
 pub mod files;
+mod health;
 mod http;
 pub mod process;
 mod reply;
+mod request;
 pub mod retry;
 mod sni;
 mod tls;
 
 pub use env::Env;
-pub use http::{Http, Request};
+pub use http::Http;
 pub use reply::Reply;
+pub use request::Request;
 pub use tls::Tls;
 
 /// `bytes` random bytes from the operating system, in lower-case hex.

@@ -187,44 +187,42 @@ impl Engine {
     /// Returns warnings, and an error for each credential that is still alive.
     ///
     /// Terraform closes leases one at a time. So a Close does not wait for a lease that depends on
-    /// this one, or for a service that revokes in the background; the last Close does, for all.
+    /// this one, for a service that revokes in the background, or for one that has stopped
+    /// answering. The last Close does, for all.
     pub async fn close(&self, id: &str) -> Vec<Diagnostic> {
-        let (lease, connection, awaited, is_last) = {
+        let (lease, connection, all_if_last) = {
             let mut table = self.table.lock().unwrap();
             let Some((lease, connection)) = table.open.remove(id) else { return Vec::new() };
             table.closing.insert(id.into(), lease.clone());
-            let is_last = table.open.is_empty();
-            let awaited = if is_last {
-                table.closing.values().cloned().collect()
-            } else {
-                Vec::from_iter(lease.dependents.is_empty().then(|| lease.clone()))
-            };
-            (lease, connection, awaited, is_last)
+            (lease, connection, table.open.is_empty().then(|| table.closing.values().cloned().collect::<Vec<_>>()))
         };
         lease.closed.cancel();
-        let settled = async {
-            for lease in &awaited {
-                for revocation in lease.revocations().await {
-                    if is_last { revocation.finished().await } else { revocation.accepted().await }
-                }
+        let due = match all_if_last {
+            Some(all) => {
+                let _ = timeout(CLOSE_LIMIT, join_all(all.iter().map(|lease| lease.revoked()))).await;
+                all
             }
+            None if !lease.dependents.is_empty() || connection.queue.is_stuck() => Vec::new(),
+            None => match timeout(CLOSE_LIMIT, lease.revocations_accepted()).await {
+                Ok(revocations) if !revocations.iter().all(Revocation::is_finished) => Vec::new(),
+                Ok(_) => vec![lease.clone()],
+                Err(_) => {
+                    connection.queue.waited_in_vain();
+                    vec![lease.clone()]
+                }
+            },
         };
-        let _ = timeout(CLOSE_LIMIT, settled).await;
         connection.journal.remove(id);
         let notice = lease.state.borrow().notice.clone();
-        notice
-            .map(Diagnostic::warning)
-            .into_iter()
-            .chain(awaited.iter().flat_map(|lease| self.report_on(lease, is_last)))
-            .collect()
+        notice.map(Diagnostic::warning).into_iter().chain(due.iter().flat_map(|lease| self.report_on(lease))).collect()
     }
 
-    fn report_on(&self, lease: &Lease, is_last: bool) -> Vec<Diagnostic> {
-        let revocations = lease.state.borrow().revocations.clone();
-        let can_wait = !is_last && revocations.iter().flatten().any(Revocation::is_accepted);
-        if can_wait || self.table.lock().unwrap().closing.remove(&lease.id).is_none() {
+    /// Only the first call for a lease says anything.
+    fn report_on(&self, lease: &Lease) -> Vec<Diagnostic> {
+        if self.table.lock().unwrap().closing.remove(&lease.id).is_none() {
             return Vec::new();
         }
+        let revocations = lease.state.borrow().revocations.clone();
         let (waiting, due): (Vec<_>, Vec<_>) =
             revocations.iter().flatten().partition(|revocation| revocation.is_waiting_its_turn());
         let mut report: Vec<_> = due.into_iter().filter_map(Revocation::failure).map(Diagnostic::from).collect();

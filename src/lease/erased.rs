@@ -65,6 +65,7 @@ pub trait Credential: Send + Sync {
     fn removal(&self) -> String;
     fn is_revocable(&self) -> bool;
     fn outlasts_expiry(&self) -> bool;
+    fn ends_by_itself(&self) -> bool;
     fn to_json(&self) -> Json;
     async fn extend(&self) -> Result<Life>;
     async fn revoke(&self) -> Result<()>;
@@ -184,6 +185,10 @@ impl<K: Kind> Credential for Typed<K> {
 
     fn outlasts_expiry(&self) -> bool {
         K::Handle::OUTLASTS_EXPIRY
+    }
+
+    fn ends_by_itself(&self) -> bool {
+        K::Handle::ENDS_BY_ITSELF
     }
 
     fn to_json(&self) -> Json {

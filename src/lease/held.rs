@@ -27,7 +27,7 @@ impl Held {
             kind: self.credential.kind().into(),
             credential: self.credential.describe(),
             removal: self.credential.removal(),
-            expires_at: self.expiry_despite(failure),
+            expires_at: self.expires_at.filter(|_| !failure.is_some_and(|failure| self.outlives_expiry(failure))),
             outlasts_expiry: self.credential.outlasts_expiry(),
             failure: failure.map(Error::cause),
             handle: self.credential.to_json(),
@@ -43,8 +43,9 @@ impl Held {
         Life::fixed(self.expires_at).has_expired()
     }
 
-    fn expiry_despite(&self, failure: Option<&Error>) -> Option<Timestamp> {
-        self.expires_at.filter(|_| !failure.is_some_and(Error::is_lasting))
+    /// Whether its expiry may not make up for this failure to revoke it.
+    pub fn outlives_expiry(&self, failure: &Error) -> bool {
+        failure.is_lasting() || (self.has_expired() && !self.credential.ends_by_itself())
     }
 
     /// Tells the user that it is still alive, and what to do.
@@ -56,7 +57,10 @@ impl Held {
                 .detail(format!("{what} may exist."))
                 .remedy(self.credential.removal());
         }
-        let end = expiry_in_words(self.expiry_despite(Some(&failure)));
+        let end = match self.expires_at.filter(|_| self.outlives_expiry(&failure)) {
+            Some(end) => format!("It may work beyond its expiry at {}.", rfc3339(end)),
+            None => expiry_in_words(self.expires_at),
+        };
         failure
             .context("A credential is still active")
             .detail(format!("{what} was not revoked. {end}"))

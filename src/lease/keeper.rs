@@ -133,7 +133,7 @@ impl Keeper {
         if self.lease.renewal != Renewal::Reissue {
             let notice = match state.failure {
                 Some(failure) => failure.context(expired),
-                None => Error::new(expired).remedy("The service would not lengthen its life. Raise `ttl`, or the maximum life that the service allows for it and for the login that made it."),
+                None => Error::new(expired).remedy("The service would not lengthen its life. Ask for a longer one, or raise the maximum that the service allows for it and for the login that made it."),
             };
             self.notify(Some(notice.detail(when)));
         } else if !state.was_delivered {
@@ -181,7 +181,7 @@ impl Keeper {
         let mut held = self.newest();
         // A call that hangs must leave time for another.
         let limit = (life.renew_by.map(time_until).unwrap_or_default() / 2).max(Duration::from_secs(2));
-        let unanswered = |_| Error::new("The service did not answer in time").transient();
+        let unanswered = |_| Error::new("The service did not renew it in time").transient();
         let life = timeout(limit, held.credential.extend()).await.map_err(unanswered)??;
         if held.expires_at != life.expires_at && !self.kept {
             held.expires_at = life.expires_at;

@@ -136,6 +136,9 @@ pub trait Handle: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Whether expiry leaves an object behind that `revoke` removes.
     const OUTLASTS_EXPIRY: bool = false;
 
+    /// False where expiry is only the service's cue to revoke, which takes a service that works.
+    const ENDS_BY_ITSELF: bool = true;
+
     /// Names it with its id, to start a sentence: "Atlas API key 649d1960".
     fn describe(&self) -> String;
 

@@ -1,6 +1,7 @@
 //! Revoking one credential, in a task of its own that outlasts the call that waits for it.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, watch};
@@ -21,11 +22,13 @@ const CALLS_AT_ONCE: usize = 16;
 pub struct Queue {
     calls: Semaphore,
     moved_at: Mutex<Option<Instant>>,
+    /// A Close has waited for it in vain since it last moved.
+    is_stuck: AtomicBool,
 }
 
 impl Default for Queue {
     fn default() -> Self {
-        Self { calls: Semaphore::new(CALLS_AT_ONCE), moved_at: Mutex::default() }
+        Self { calls: Semaphore::new(CALLS_AT_ONCE), moved_at: Mutex::default(), is_stuck: false.into() }
     }
 }
 
@@ -33,12 +36,24 @@ impl Queue {
     pub fn is_moving(&self) -> bool {
         self.moved_at.lock().unwrap().is_some_and(|time| time.elapsed() < STALL)
     }
+
+    pub fn is_stuck(&self) -> bool {
+        self.is_stuck.load(Ordering::Relaxed)
+    }
+
+    pub fn waited_in_vain(&self) {
+        self.is_stuck.store(!self.is_moving(), Ordering::Relaxed);
+    }
+
+    fn moved(&self) {
+        *self.moved_at.lock().unwrap() = Some(Instant::now());
+        self.is_stuck.store(false, Ordering::Relaxed);
+    }
 }
 
 #[derive(Clone)]
 enum Progress {
-    Queued,
-    Sent(Instant),
+    Unanswered,
     Retrying(Error),
     /// The service has agreed, and revokes it in the background.
     Accepted,
@@ -49,6 +64,7 @@ enum Progress {
 pub struct Revocation {
     held: Held,
     progress: watch::Sender<Progress>,
+    was_accepted: Arc<AtomicBool>,
 }
 
 impl Revocation {
@@ -70,7 +86,7 @@ impl Revocation {
                 held.forget();
                 return Ok(());
             };
-            let no_longer_works = held.has_expired() && !failure.is_lasting();
+            let no_longer_works = held.has_expired() && !held.outlives_expiry(&failure);
             if failure.is_untraceable() || (no_longer_works && !held.credential.outlasts_expiry()) {
                 held.forget();
             } else {
@@ -88,34 +104,30 @@ impl Revocation {
     }
 
     pub fn new(held: Held) -> Self {
-        Self { held, progress: watch::Sender::new(Progress::Queued) }
+        Self { held, progress: watch::Sender::new(Progress::Unanswered), was_accepted: Arc::default() }
     }
 
-    /// Asks the service once, and waits until it has done it.
+    /// Asks the service unless it has agreed already, and waits a while for it to have done it.
     pub async fn attempt(&self) -> Result<()> {
         let (credential, queue) = (&self.held.credential, &self.held.connection.queue);
-        let call = queue.calls.acquire().await;
-        if matches!(*self.progress.borrow(), Progress::Queued) {
-            self.progress.send_replace(Progress::Sent(Instant::now()));
+        if !self.was_accepted.load(Ordering::Relaxed) {
+            let _call = queue.calls.acquire().await;
+            credential.revoke().await.inspect_err(|failure| {
+                tracing::warn!("could not revoke a lease_{}: {}", credential.kind(), failure.cause())
+            })?;
+            self.was_accepted.store(true, Ordering::Relaxed);
         }
-        let outcome = credential.revoke().await;
-        drop(call);
-        outcome.inspect_err(|failure| {
-            tracing::warn!("could not revoke a lease_{}: {}", credential.kind(), failure.cause())
-        })?;
         self.progress.send_replace(Progress::Accepted);
         let accepted = Instant::now();
         let mut backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(300));
         while !self.is_gone().await? {
             if accepted.elapsed() > STALL && !queue.is_moving() {
-                return Err(Error::new("The service accepted the revocation but has not carried it out")
-                    .remedy("Its log says why.")
-                    .lasting());
+                return Err(not_carried_out());
             }
             backoff.wait().await;
         }
         tracing::info!("revoked a lease_{}", credential.kind());
-        *queue.moved_at.lock().unwrap() = Some(Instant::now());
+        queue.moved();
         Ok(())
     }
 
@@ -136,18 +148,14 @@ impl Revocation {
         let _ = self.progress.subscribe().wait_for(|progress| matches!(progress, Progress::Finished(_))).await;
     }
 
-    pub fn is_accepted(&self) -> bool {
-        matches!(*self.progress.borrow(), Progress::Accepted)
+    pub fn is_finished(&self) -> bool {
+        matches!(*self.progress.borrow(), Progress::Finished(_))
     }
 
     /// Whether it is unfinished only because others are ahead of it.
     pub fn is_waiting_its_turn(&self) -> bool {
-        let waiting = match *self.progress.borrow() {
-            Progress::Queued | Progress::Accepted => true,
-            Progress::Sent(time) => time.elapsed() < STALL,
-            Progress::Retrying(_) | Progress::Finished(_) => false,
-        };
-        waiting && self.held.connection.queue.is_moving()
+        matches!(*self.progress.borrow(), Progress::Unanswered | Progress::Accepted)
+            && self.held.connection.queue.is_moving()
     }
 
     /// What to tell the user if we stop waiting now.
@@ -155,8 +163,18 @@ impl Revocation {
         let failure = match self.progress.borrow().clone() {
             Progress::Finished(Ok(())) => return None,
             Progress::Finished(Err(failure)) | Progress::Retrying(failure) => failure,
-            _ => Error::new(format!("The service did not finish revoking it within {CLOSE_LIMIT:?}")),
+            Progress::Accepted => not_carried_out(),
+            Progress::Unanswered => {
+                Error::new(format!("The service did not finish revoking it within {CLOSE_LIMIT:?}"))
+            }
         };
         Some(self.held.left_alive(failure))
     }
+}
+
+fn not_carried_out() -> Error {
+    Error::new("The service accepted the revocation but has not carried it out")
+        .remedy("Look for the reason in the service's log.")
+        .transient()
+        .lasting()
 }

@@ -107,49 +107,58 @@ impl Connector {
 
     /// The settings for a resource: its own block, and the provider's for what that leaves unset.
     pub fn inherit(&self, provider: &Value, resource: &Value) -> Result<Value> {
+        if *provider == Value::Unknown {
+            return Err(self.not_known(format!("The provider's `{}` block", self.name)));
+        }
         let is_own = |name: &&str| resource.get(name).is_set();
-        let plain =
-            |value: &Value| value.strings().map(|text| text.trim_end_matches('/').to_lowercase()).collect::<Vec<_>>();
-        let elsewhere = self.address.iter().copied().filter(is_own).any(|name| {
-            let (own, default) = (resource.get(name), provider.get(name));
-            own != default && (plain(own).is_empty() || plain(own) != plain(default))
-        });
-        let keeps_login = !elsewhere && !self.login.iter().any(is_own);
-        let is_displaced = |name: &str| {
-            self.displaces.iter().any(|(own, displaced)| own.iter().any(is_own) && displaced.contains(&name))
-        };
-        let unknown = |setting: String| {
-            Error::new("A provider setting is not known yet")
-                .detail(format!("{setting} depends on a value that is known only after apply, and the CLI opens ephemeral resources without waiting for their provider's settings."))
-                .remedy(format!("Move this setting into a `{}` block inside the ephemeral block, where the CLI waits for it.", self.name))
+        let has_own_login = self.login.iter().any(is_own);
+        let is_replaced = |name: &str| {
+            is_own(&name)
+                || (has_own_login && self.login.contains(&name))
+                || self.displaces.iter().any(|(own, displaced)| own.iter().any(is_own) && displaced.contains(&name))
         };
         let mut settings = Value::Null;
-        for (block, inherited) in [(provider, true), (resource, false)] {
-            let entries = match block {
-                Value::Map(entries) => entries,
-                Value::Unknown => return Err(unknown(format!("The provider's `{}` block", self.name))),
-                _ => continue,
-            };
-            for (name, value) in
-                entries.iter().filter(|(name, value)| value.is_set() && !(inherited && is_displaced(name)))
-            {
-                let is_login = self.login.contains(&name.as_str());
-                if inherited && (is_own(&name.as_str()) || (is_login && !keeps_login)) {
-                    // An unknown address may be the resource's own, and then the login would apply.
-                    let undecided = self.address.contains(&name.as_str())
-                        && !value.is_wholly_known()
-                        && !self.login.iter().any(is_own);
-                    if !undecided {
-                        continue;
-                    }
-                }
-                if !value.is_wholly_known() {
-                    return Err(unknown(format!("`{name}` in the provider's `{}` block", self.name)));
-                }
-                settings.set(name, value.clone());
+        for (name, value) in set_entries(provider).filter(|(name, _)| !is_replaced(name)) {
+            if !value.is_wholly_known() {
+                return Err(self.not_known(format!("`{name}` in the provider's `{}` block", self.name)));
             }
+            settings.set(name, value.clone());
         }
+        let elsewhere =
+            self.address.iter().find(|name| is_own(name) && !is_same_address(resource.get(name), provider.get(name)));
+        if let Some(address) = elsewhere.filter(|_| self.login.iter().any(|name| settings.get(name).is_set())) {
+            // Leaving it out would have the environment's login take its place.
+            return Err(Error::new("The provider's login is for another address")
+                .detail(format!(
+                    "A `{}` block with its own `{address}` does not inherit the provider's login.",
+                    self.name
+                ))
+                .remedy(format!("Give this block a login too, or set the same `{address}` in the provider's block."))
+                .at(address)
+                .at(self.name));
+        }
+        set_entries(resource).for_each(|(name, value)| settings.set(name, value.clone()));
         Ok(settings)
+    }
+
+    fn not_known(&self, setting: String) -> Error {
+        Error::new("A provider setting is not known yet")
+            .detail(format!("{setting} depends on a value that is known only after apply, and the CLI opens ephemeral resources without waiting for their provider's settings."))
+            .remedy(format!("Move this setting into a `{}` block inside the ephemeral block, where the CLI waits for it.", self.name))
+    }
+}
+
+fn set_entries(block: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let entries = if let Value::Map(entries) = block { Some(entries) } else { None };
+    entries.into_iter().flatten().filter(|(_, value)| value.is_set()).map(|(name, value)| (name.as_str(), value))
+}
+
+fn is_same_address(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::String(one), Value::String(other)) => {
+            one.trim_end_matches('/').eq_ignore_ascii_case(other.trim_end_matches('/'))
+        }
+        _ => one == other,
     }
 }
 
@@ -181,9 +190,11 @@ mod tests {
 
     #[test]
     fn a_login_is_not_carried_to_another_address() {
+        let provider = json!({ "address": "https://a.test", "password": "p" }).into();
+        assert!(SERVICE.inherit(&provider, &json!({ "address": "https://b.test" }).into()).is_err());
         assert_eq!(
-            inherited(json!({ "address": "https://b.test" })),
-            json!({ "address": "https://b.test", "ca": "c" })
+            inherited(json!({ "address": "https://b.test", "user": "v" })),
+            json!({ "address": "https://b.test", "user": "v", "ca": "c" })
         );
         assert_eq!(inherited(json!({ "address": "https://a.test/" }))["password"], "p");
     }

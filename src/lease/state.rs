@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
@@ -153,8 +154,18 @@ impl Lease {
         self.dependents.wait().await;
     }
 
+    pub(super) async fn revoked(&self) {
+        join_all(self.revocations().await.iter().map(Revocation::finished)).await;
+    }
+
+    pub(super) async fn revocations_accepted(&self) -> Vec<Revocation> {
+        let revocations = self.revocations().await;
+        join_all(revocations.iter().map(Revocation::accepted)).await;
+        revocations
+    }
+
     /// Waits for the lease to end, and returns the revocations that this started.
-    pub(super) async fn revocations(&self) -> Vec<Revocation> {
+    async fn revocations(&self) -> Vec<Revocation> {
         let mut state = self.state.subscribe();
         let ended = state.wait_for(|state| state.revocations.is_some()).await;
         ended.ok().and_then(|state| state.revocations.clone()).unwrap_or_default()

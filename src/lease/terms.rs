@@ -55,12 +55,19 @@ pub struct Draft {
     name: String,
     kept: bool,
     connection: Arc<Connection>,
-    /// What may exist so far, and whether it surely does.
-    progress: watch::Sender<Option<(Held, bool)>>,
+    progress: watch::Sender<Progress>,
     /// Shutdown waits for these, since only its answer tells what a create has made.
     creates: TaskTracker,
-    unanswered_create: Mutex<Option<TaskTrackerToken>>,
     pub(super) warnings: Mutex<Vec<Error>>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// What may exist so far.
+    held: Option<Held>,
+    /// Some of it surely does.
+    exists: bool,
+    unanswered_create: Option<TaskTrackerToken>,
 }
 
 impl Draft {
@@ -70,9 +77,8 @@ impl Draft {
             name,
             kept,
             connection,
-            progress: watch::Sender::new(None),
+            progress: watch::Sender::default(),
             creates,
-            unanswered_create: Mutex::default(),
             warnings: Mutex::default(),
         })
     }
@@ -80,20 +86,27 @@ impl Draft {
     pub(super) fn record(&self, credential: Arc<dyn Credential>, expires_at: Option<Timestamp>, exists: bool) -> Held {
         let held = Held { name: self.name.clone(), connection: self.connection.clone(), credential, expires_at };
         held.record(None);
-        *self.unanswered_create.lock().unwrap() = (!exists).then(|| self.creates.token());
-        self.progress.send_replace(Some((held.clone(), exists)));
+        self.progress.send_modify(|progress| {
+            progress.held = Some(held.clone());
+            progress.exists |= exists;
+            progress.unanswered_create = (!exists).then(|| self.creates.token());
+        });
         held
     }
 
     /// Returns once there is a handle that undoes whatever `issue` does next.
     pub(super) async fn undoable(&self) {
-        let _ = self.progress.subscribe().wait_for(|progress| matches!(progress, Some((_, true)))).await;
+        let _ = self
+            .progress
+            .subscribe()
+            .wait_for(|progress| progress.exists && progress.unanswered_create.is_none())
+            .await;
     }
 
     /// What has to be revoked now that `issue` has failed.
     pub(super) fn remains(&self, failure: &Error) -> Option<Held> {
-        self.unanswered_create.lock().unwrap().take();
-        let (held, exists) = self.progress.send_replace(None)?;
+        let Progress { held, exists, .. } = self.progress.send_replace(Progress::default());
+        let held = held?;
         if exists || failure.is_uncertain() {
             return Some(held);
         }

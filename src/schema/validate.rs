@@ -42,7 +42,11 @@ impl Block {
             };
             errors.extend(inner.into_iter().map(|error| error.at(name)));
         }
-        errors.extend(self.rules.iter().filter_map(|(rule, names)| broken(*rule, names, config)));
+        for (error, culprit) in self.rules.iter().filter_map(|(rule, names)| broken(*rule, names, config)) {
+            // The CLI prints the line that an error points at, and a secret may be written there.
+            let is_secret = |name: &&str| self.attributes.iter().any(|found| found.name == *name && found.sensitive);
+            errors.push(culprit.filter(|name| !is_secret(name)).into_iter().fold(error, Error::at));
+        }
         errors
     }
 }
@@ -96,25 +100,25 @@ fn text_fault(limits: &Json, text: &str) -> Option<String> {
     }
 }
 
-fn broken(rule: Rule, names: &[String], config: &Value) -> Option<Error> {
+/// What is wrong, and with which argument.
+fn broken<'a>(rule: Rule, names: &'a [String], config: &Value) -> Option<(Error, Option<&'a str>)> {
     // An unknown value may turn out to be null, so it counts neither as set nor as unset.
     let is_set = |name: &&String| config.get(name).is_set() && *config.get(name) != Value::Unknown;
     let set: Vec<_> = names.iter().filter(is_set).collect();
     let unset: Vec<_> = names.iter().filter(|name| !config.get(name).is_set()).collect();
-    match rule {
+    let missing = Error::new("Missing argument");
+    Some(match rule {
         Rule::ExactlyOne | Rule::AtMostOne if set.len() > 1 => {
-            Some(Error::new("Conflicting arguments").remedy(format!("Set only one of {}.", listed(&set))).at(set[1]))
+            (Error::new("Conflicting arguments").remedy(format!("Set only one of {}.", listed(&set))), Some(set[1]))
         }
         Rule::ExactlyOne | Rule::AtLeastOne if unset.len() == names.len() => {
-            Some(Error::new("Missing argument").remedy(format!("Set one of {}.", listed(names))))
+            (missing.remedy(format!("Set one of {}.", listed(names))), None)
         }
-        Rule::Requires if set.contains(&&names[0]) && !unset.is_empty() => Some(
-            Error::new("Missing argument")
-                .remedy(format!("`{}` also needs {}.", names[0], listed(&unset)))
-                .at(&names[0]),
-        ),
-        _ => None,
-    }
+        Rule::Requires if set.contains(&&names[0]) && !unset.is_empty() => {
+            (missing.remedy(format!("`{}` also needs {}.", names[0], listed(&unset))), Some(&names[0]))
+        }
+        _ => return None,
+    })
 }
 
 fn listed(names: &[impl AsRef<str>]) -> String {

@@ -100,7 +100,7 @@ pub fn is_denied(reply: &Reply) -> bool {
 /// An error that quotes what Vault said.
 pub fn explain(reply: &Reply, summary: impl Into<String>) -> Error {
     match errors(reply) {
-        Some(errors) => reply.error_saying(summary, errors),
+        Some(errors) => reply.error_saying(summary, errors.replace("1 error occurred:\n\t* ", "")),
         None if reply.status.is_redirection() => {
             reply.error(summary).remedy("Only a standby's redirect is followed. Set the address to Vault's own.")
         }

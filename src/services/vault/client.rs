@@ -14,7 +14,7 @@ use super::login::Method;
 use super::mount::{Mount, Route};
 use super::token::Token;
 use crate::host::{Env, Reply, Request};
-use crate::lease::{Life, Service};
+use crate::lease::{Kind, Life, Service, Terms};
 use crate::{Error, Result};
 
 pub struct Vault {
@@ -80,7 +80,7 @@ impl Vault {
     pub(super) async fn login(&self) -> Result<Arc<Token>> {
         let mut login = self.login.lock().await;
         match &*login {
-            Some(Ok(token)) if token.source.is_some() || !Life::fixed(token.end(&self.api).await?).has_expired() => {
+            Some(Ok(token)) if token.source.is_some() || !Life::fixed(token.end().await).has_expired() => {
                 return Ok(token.clone());
             }
             Some(Err(refusal)) if !refusal.is_transient() => return Err(refusal.clone()),
@@ -95,7 +95,7 @@ impl Vault {
 
     /// The token to make a credential with.
     pub(super) async fn login_for(&self, kept: bool) -> Result<Arc<Token>> {
-        if !kept || matches!(self.method, Method::Token { .. }) {
+        if !kept || matches!(self.method, Method::Token { .. } | Method::TokenHelper(_)) {
             return self.login().await;
         }
         self.lasting_login
@@ -104,9 +104,17 @@ impl Vault {
             .cloned()
     }
 
-    /// Notes that a kept credential would die with its login.
-    pub(super) fn keep_login(&self) {
+    /// Spares the login of a kept credential, which would die with it.
+    pub(super) async fn keep(&self, login: &Token, terms: &Terms<impl Kind>) -> Result<()> {
         self.lasting_login_is_needed.store(true, Ordering::Relaxed);
+        if login.facts(&self.api).await?.ends_with_the_run {
+            terms.warn(
+                Error::new("The credential will not outlive the run")
+                    .detail("Vault ends it with the token that made it, which is a `lease_vault_token`.")
+                    .remedy("Set `revoke_on_close = false` on that token too."),
+            );
+        }
+        Ok(())
     }
 
     async fn own_login(&self) -> Option<Arc<Token>> {

@@ -1,11 +1,12 @@
 //! The `vault` block, and the environment behind it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::login::{AppRole, AwsIam, Cert, Jwt, Kubernetes, Method, Userpass};
+use super::token_helper;
 use crate::host::{Env, Tls, files};
 use crate::schema::Address;
 use crate::{Error, Result, Secret};
@@ -24,7 +25,8 @@ pub struct Config {
     address: Option<Address>,
     /// The namespace to work in. Defaults to `VAULT_NAMESPACE`.
     namespace: Option<String>,
-    /// A token to use as it is. With no login here, `VAULT_TOKEN` or `~/.vault-token` is used.
+    /// A token to use as it is. With no login here, `VAULT_TOKEN` is used, or else the token of
+    /// `vault login`: from the `token_helper` in `~/.vault`, or from `~/.vault-token`.
     token: Option<Secret>,
     /// Path of the CA certificates to trust in place of the system's. Defaults to `VAULT_CACERT`,
     /// `VAULT_CACERT_BYTES` or the folder `VAULT_CAPATH`.
@@ -138,15 +140,21 @@ impl Config {
         if let Some(method) = configured {
             return Ok(method);
         }
-        let token_file = variables.env.home().map(|home| home.join(".vault-token")).filter(|path| path.exists());
+        let in_home = |name| variables.env.home().map(|home| home.join(name));
+        if self.token.is_none() && variables.get("TOKEN").is_none() {
+            let settings = variables.get("CONFIG_PATH").map(PathBuf::from).or(in_home(".vault"));
+            if let Some(program) = token_helper::configured(settings)? {
+                return Ok(Method::TokenHelper(program));
+            }
+        }
+        let token_file = in_home(".vault-token").filter(|path| path.exists());
         let (token, source) = match (self.token, variables.get("TOKEN"), token_file) {
             (Some(token), ..) => (token, "`token`".into()),
             (_, Some(token), _) => (token.into(), variables.name("TOKEN")),
             (_, _, Some(path)) => (files::read_secret("the Vault token", &path)?, "~/.vault-token".into()),
             _ => {
-                return Err(Error::new("No Vault login").remedy(
-                    "Set VAULT_TOKEN, run `vault login`, or give a login in a `vault` block. A block with its own `address` does not inherit the provider's login.",
-                ));
+                return Err(Error::new("No Vault login")
+                    .remedy("Set VAULT_TOKEN, run `vault login`, or give a login in a `vault` block."));
             }
         };
         Ok(Method::Token { token: Secret::new(token.expose().trim_start_matches('\u{feff}').trim()), source })

@@ -1,17 +1,21 @@
 //! Renewing and ending the lease of a secret, with whatever rights the login has.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Vault;
-use super::api::{Api, explain, is_denied, says, success};
-use super::mount::ById;
+use super::api::{Api, is_denied, says};
+use super::rights::{ById, Rights};
 use super::token::Token;
+use crate::host::Reply;
 use crate::lease::{Handle, Life};
 use crate::{Error, Result};
+
+const GRANT_REVOKE: &str = "Grant `update` on `sys/leases/revoke`.";
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Lease {
@@ -29,13 +33,29 @@ pub struct Lease {
 pub struct Live {
     pub login: Arc<Token>,
     pub child: Option<Arc<Token>>,
-    pub by_id: Option<ById>,
+    pub rights: Rights,
+    pub term: Term,
+    /// It was ended in a way whose answer does not say that the engine has done its part.
+    pub needs_checking: Arc<AtomicBool>,
+}
+
+/// What Vault granted at first.
+#[derive(Clone, Copy, Default)]
+pub struct Term {
     pub start: Timestamp,
     pub seconds: u32,
     pub renewable: bool,
 }
 
+impl Term {
+    pub fn end(self) -> Timestamp {
+        self.start + SignedDuration::from_secs(self.seconds.into())
+    }
+}
+
 impl Handle for Lease {
+    const ENDS_BY_ITSELF: bool = false;
+
     fn describe(&self) -> String {
         self.id.as_ref().map_or_else(|| format!("A Vault lease under {}", self.path), |id| format!("Vault lease {id}"))
     }
@@ -44,13 +64,17 @@ impl Handle for Lease {
         match (&self.id, &self.accessor) {
             (Some(id), _) => format!("To remove it, run: vault lease revoke {id}"),
             (_, Some(accessor)) => format!("To remove it, run: vault token revoke -accessor {accessor}"),
-            _ => format!("To look for it, run: vault list sys/leases/lookup/{}", self.path),
+            _ => how_to_look(&self.path),
         }
     }
 
     fn is_revocable(&self) -> bool {
         self.live.is_some()
     }
+}
+
+pub fn how_to_look(path: &str) -> String {
+    format!("To look for it, run: vault list sys/leases/lookup/{path}")
 }
 
 impl Live {
@@ -60,11 +84,7 @@ impl Live {
         for token in self.child.iter().chain([&self.login]) {
             earliest = token.outlast(api, Some(earliest)).await?.map_or(earliest, |end| end.min(earliest));
         }
-        Ok(if self.renewable || earliest < end { Life::until(earliest) } else { Life::fixed(end) })
-    }
-
-    pub fn first_end(&self) -> Timestamp {
-        self.start + SignedDuration::from_secs(self.seconds.into())
+        Ok(if self.term.renewable || earliest < end { Life::until(earliest) } else { Life::fixed(end) })
     }
 
     /// Asks for the lease to end `seconds` from now, and returns when it will.
@@ -73,17 +93,55 @@ impl Live {
         struct Renewed {
             lease_duration: u32,
         }
-        let start = Timestamp::now();
-        let reply =
-            api.put("sys/leases/renew", &self.login.secret, json!({ "lease_id": id, "increment": seconds })).await?;
-        if !reply.is_success() {
-            return Err(self.login.refusal(
-                &reply,
-                "Vault did not renew the lease",
-                "Grant `update` on `sys/leases/renew`.",
-            ));
+        let request = json!({ "lease_id": id, "increment": seconds });
+        let reply = api.put("sys/leases/renew", &self.login.secret, request).await?;
+        if reply.is_success() {
+            return Ok(reply.sent_at + SignedDuration::from_secs(reply.json::<Renewed>()?.lease_duration.into()));
         }
-        Ok(start + SignedDuration::from_secs(reply.json::<Renewed>()?.lease_duration.into()))
+        let error =
+            self.login.refusal(&reply, "Vault did not renew the lease", "Grant `update` on `sys/leases/renew`.");
+        Err(if says(&reply, "max TTL") { error.remedy("Raise the role's `max_ttl`.") } else { error })
+    }
+
+    async fn revoke_child(&self, api: &Api) -> Result<()> {
+        match &self.child {
+            Some(child) => child.revoke(api, Some(&self.login)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Tries each way in turn, the surest first. A policy can deny the first by its parameters,
+    /// which Vault does not tell beforehand.
+    async fn revoke(&self, api: &Api, id: &str, path: &str) -> Result<()> {
+        let mut denial = self.rights.lacking(path);
+        if let Some(how) = self.rights.by_id {
+            let reply = revoke_by_id(api, &self.login, id, how).await?;
+            match revoked(&self.login, &reply) {
+                Ok(()) => return self.revoke_child(api).await,
+                Err(_) if self.login.has_ended(api, &reply).await? => return Ok(()),
+                Err(error) if is_denied(&reply) => denial = error,
+                Err(error) => return Err(error),
+            }
+        }
+        if self.child.is_none() && !self.term.renewable {
+            return if self.rights.by_logout { Ok(()) } else { Err(denial) };
+        }
+        self.needs_checking.store(true, Ordering::Relaxed);
+        if self.child.is_some() {
+            return self.revoke_child(api).await;
+        }
+        // Any token may renew a lease, and so cut it to its last second.
+        match self.renew(api, id, 1).await {
+            Err(error) if error.is_transient() => Err(error),
+            Err(_) if self.is_gone(api, id).await != Ok(true) => Err(denial),
+            _ => Ok(()),
+        }
+    }
+
+    async fn is_gone(&self, api: &Api, id: &str) -> Result<bool> {
+        let reply = look_up(api, &self.login, id).await?;
+        // With the login the lease has ended, and nobody is left who could check.
+        Ok(self.login.has_ended(api, &reply).await? || !exists(&self.login, &reply)?)
     }
 }
 
@@ -91,96 +149,66 @@ impl Lease {
     pub async fn extend(&self, api: &Api) -> Result<Life> {
         let (id, live) =
             self.id.as_ref().zip(self.live.as_ref()).ok_or_else(|| Error::new("The secret has no lease"))?;
-        if !live.renewable {
-            return live.life(api, live.first_end()).await;
-        }
-        live.life(api, live.renew(api, id, live.seconds).await?).await
+        let end = if live.term.renewable { live.renew(api, id, live.term.seconds).await? } else { live.term.end() };
+        live.life(api, end).await
     }
 
     pub async fn revoke(&self, vault: &Vault) -> Result<()> {
-        let api = &vault.api;
-        let Some(live) = &self.live else { return self.revoke_for_another_run(vault).await };
-        match (&self.id, live.by_id, &live.child) {
-            (Some(id), Some(how), child) => {
-                let outcome = revoke_by_id(api, &live.login, id, how).await;
-                match child {
-                    Some(child) if !outcome.as_ref().is_err_and(Error::is_transient) => {
-                        outcome.and(child.revoke(api, Some(&live.login)).await)
-                    }
-                    _ => outcome,
-                }
-            }
-            (_, _, Some(child)) => child.revoke(api, Some(&live.login)).await,
-            // Any token may renew a lease, and so cut it to its last second.
-            (Some(id), None, None) if live.renewable => match live.renew(api, id, 1).await {
-                Err(error) if !is_gone(api, &live.login, id).await? => Err(error),
-                _ => Ok(()),
-            },
-            // It goes with our login, which is revoked next.
-            (_, _, None) if live.login.is_revocable() => Ok(()),
-            (Some(_), None, None) => Err(cannot_revoke(&self.path)),
-            (None, _, None) => Err(lost_reply()),
+        match (&self.live, &self.id) {
+            (None, _) => self.revoke_for_another_run(vault).await,
+            (Some(live), Some(id)) => live.revoke(&vault.api, id, &self.path).await,
+            (Some(live), None) if live.child.is_some() || live.rights.by_logout => live.revoke_child(&vault.api).await,
+            (Some(_), None) => Err(lost_reply()),
         }
     }
 
     async fn revoke_for_another_run(&self, vault: &Vault) -> Result<()> {
         let (api, login) = (&vault.api, vault.login().await?);
-        let by_id = vault.route(&login, &self.path).await?.by_id;
         let by_accessor = async || match &self.accessor {
             Some(accessor) => login.revoke_accessor(api, accessor).await,
             None => Err(lost_reply()),
         };
         let Some(id) = &self.id else { return by_accessor().await };
-        if let Some(how) = by_id {
-            let reply = send_revocation(api, &login, id, how).await?;
+        if let Some(how) = vault.route(&login, &self.path).await?.rights.by_id {
+            let reply = revoke_by_id(api, &login, id, how).await?;
             // The token has nothing left, and only minutes to live.
             let _ = by_accessor().await;
-            return revoked(&reply);
+            return revoked(&login, &reply);
         }
-        if by_accessor().await.is_ok() || lookup(api, &login, id).await? == Some(false) {
+        if by_accessor().await.is_ok() || !exists(&login, &look_up(api, &login, id).await?)? {
             return Ok(());
         }
-        Err(Error::new("This login may not revoke the leases of another")
-            .remedy("Grant `update` on `sys/leases/revoke`."))
+        Err(Error::new("This login may not revoke the leases of another").remedy(GRANT_REVOKE))
     }
 
     /// Revoking a token answers at once, also when one of its leases is stuck.
     pub async fn is_gone(&self, vault: &Vault) -> Result<bool> {
-        match (&self.id, &self.live) {
-            (Some(id), None) => is_gone(&vault.api, &*vault.login().await?, id).await,
-            (Some(id), Some(live)) if live.by_id.is_none() && (live.child.is_some() || live.renewable) => {
-                is_gone(&vault.api, &live.login, id).await
+        match (&self.live, &self.id) {
+            (Some(live), Some(id)) if live.needs_checking.load(Ordering::Relaxed) => live.is_gone(&vault.api, id).await,
+            (None, Some(id)) => {
+                let login = vault.login().await?;
+                let reply = look_up(&vault.api, &login, id).await?;
+                Ok(!exists(&login, &reply)?)
             }
             _ => Ok(true),
         }
     }
 }
 
-pub fn cannot_revoke(path: &str) -> Error {
-    Error::new("The Vault login could not revoke this secret")
-        .detail(format!("`{path}` issues a credential with a lease, which would outlive the run."))
-        .remedy("Grant `update` on `auth/token/create` or on `sys/leases/revoke`, keeping the `default` policy. Or set `revoke_on_close = false`.")
-}
-
 fn lost_reply() -> Error {
     Error::new("Vault's answer was lost, and with it the lease's id").untraceable()
 }
 
-async fn send_revocation(api: &Api, login: &Token, id: &str, how: ById) -> Result<crate::host::Reply> {
+/// Vault answers once the engine has revoked it.
+async fn revoke_by_id(api: &Api, login: &Token, id: &str, how: ById) -> Result<Reply> {
     match how {
-        ById::InBody => api.put("sys/leases/revoke", &login.secret, json!({ "lease_id": id, "sync": true })).await,
-        ById::InPath => api.put(&format!("sys/leases/revoke/{id}"), &login.secret, json!({ "sync": true })).await,
+        ById::InBody => api.put("sys/leases/revoke", &login.secret, json!({ "lease_id": id })).await,
+        ById::InPath => api.put(&format!("sys/leases/revoke/{id}"), &login.secret, json!({})).await,
     }
 }
 
-/// `login` made the lease, which has ended if `login` has.
-async fn revoke_by_id(api: &Api, login: &Token, id: &str, how: ById) -> Result<()> {
-    let reply = send_revocation(api, login, id, how).await?;
-    if login.is_dead(api, &reply).await? { Ok(()) } else { revoked(&reply) }
-}
-
-fn revoked(reply: &crate::host::Reply) -> Result<()> {
-    let refusal = || explain(reply, "Vault did not revoke the lease");
+fn revoked(login: &Token, reply: &Reply) -> Result<()> {
+    let refusal = || login.refusal(reply, "Vault did not revoke the lease", GRANT_REVOKE);
     match reply.status.as_u16() {
         200..300 => Ok(()),
         // The engine failed, as it will again when the lease expires.
@@ -189,16 +217,13 @@ fn revoked(reply: &crate::host::Reply) -> Result<()> {
     }
 }
 
-/// Whether the lease exists. None if the token may not ask.
-async fn lookup(api: &Api, login: &Token, id: &str) -> Result<Option<bool>> {
-    let reply = api.put("sys/leases/lookup", &login.secret, json!({ "lease_id": id })).await?;
-    match () {
-        () if says(&reply, "invalid lease") => Ok(Some(false)),
-        () if is_denied(&reply) => Ok(None),
-        () => success(reply, "Could not look up the lease").map(|_| Some(true)),
-    }
+async fn look_up(api: &Api, login: &Token, id: &str) -> Result<Reply> {
+    api.put("sys/leases/lookup", &login.secret, json!({ "lease_id": id })).await
 }
 
-async fn is_gone(api: &Api, login: &Token, id: &str) -> Result<bool> {
-    Ok(lookup(api, login, id).await? != Some(true))
+fn exists(login: &Token, lookup: &Reply) -> Result<bool> {
+    if lookup.is_success() || says(lookup, "invalid lease") {
+        return Ok(lookup.is_success());
+    }
+    Err(login.refusal(lookup, "Could not check that the lease is gone", "Grant `update` on `sys/leases/lookup`."))
 }

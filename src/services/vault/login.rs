@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::api::{Api, explain, segments};
-use super::token::{Auth, Token};
+use super::token::Token;
+use super::token_helper;
 use crate::host::{Env, files};
 use crate::identity::aws::{self, Aws, GLOBAL_REGION, ONE_CALL, Signer};
 use crate::identity::ci_oidc::Oidc;
@@ -18,6 +19,7 @@ const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccou
 
 pub enum Method {
     Token { token: Secret, source: String },
+    TokenHelper(PathBuf),
     AppRole(AppRole),
     Jwt(Jwt),
     Kubernetes(Kubernetes),
@@ -125,6 +127,9 @@ impl Method {
     pub async fn log_in(&self, api: &Api, env: &Env) -> Result<Token> {
         let (block, mount, user, body) = match self {
             Self::Token { token, source } => return Ok(Token::users(token.clone(), source)),
+            Self::TokenHelper(program) => {
+                return Ok(Token::users(token_helper::get(program, &api.address, env).await?, "the token helper"));
+            }
             Self::AppRole(login) => {
                 let body = json!({ "role_id": login.role_id.expose(), "secret_id": login.secret_id.as_ref().map(Secret::expose) });
                 ("approle", &login.mount, None, body)
@@ -157,12 +162,11 @@ impl Method {
             .chain(segments(mount.strip_prefix("auth/").unwrap_or(mount)))
             .chain(["login"])
             .chain(user);
-        let started = jiff::Timestamp::now();
         let reply = api.send(api.request(http::Method::POST, path, None)?.json(&body)).await?;
         if !reply.is_success() {
             return Err(explain(&reply, "Could not log in to Vault")
                 .remedy(format!("Check the `{block}` block, its `mount`, and the namespace.")));
         }
-        Ok(Token::ours(reply.json::<Auth>()?, started, None))
+        Token::ours(&reply)
     }
 }

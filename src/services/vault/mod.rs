@@ -6,8 +6,11 @@ mod config;
 mod leases;
 mod login;
 mod mount;
+mod read;
+mod rights;
 mod secret;
 mod token;
+mod token_helper;
 mod vault_token;
 
 pub use client::Vault;

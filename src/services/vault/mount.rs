@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use serde_json::{Value as Json, json};
 
 use super::api::{Api, Data, success};
+use super::rights::Rights;
 use super::token::Token;
 use crate::Result;
 
-/// Engines that only return what is stored. A cubbyhole also belongs to the token that reads it.
-const STATIC_ENGINES: &[&str] =
-    &["kv", "generic", "cubbyhole", "ns_cubbyhole", "system", "ns_system", "identity", "ns_identity"];
+/// Engines that return what was written to them. A cubbyhole also belongs to the token that reads it.
+const STORING_ENGINES: &[&str] = &["kv", "generic", "cubbyhole", "ns_cubbyhole"];
+const BUILT_IN_ENGINES: &[&str] = &["system", "ns_system", "identity", "ns_identity"];
+/// Engines that take the parameters for a secret only in a write.
+const WRITING_ENGINES: &[&str] = &["kubernetes", "pki", "ssh", "transform", "transit"];
 /// Engines whose `creds/` and `sts/` always come with a lease.
 const LEASING_ENGINES: &[&str] = &[
     "alicloud",
@@ -55,49 +57,49 @@ impl Mount {
             && self.options.as_ref().and_then(|options| options.get("version")).is_some_and(|version| version == "2")
     }
 
+    pub(super) fn stores(&self) -> bool {
+        STORING_ENGINES.contains(&&*self.engine)
+    }
+
+    pub(super) fn takes_writes(&self) -> bool {
+        WRITING_ENGINES.contains(&&*self.engine)
+    }
+
+    /// An account whose password Vault rotates.
+    pub(super) fn is_static_role(&self, path: &str) -> bool {
+        !self.stores() && self.below(path).starts_with("static-cred")
+    }
+
+    fn is_static(&self, path: &str) -> bool {
+        self.stores() || BUILT_IN_ENGINES.contains(&&*self.engine) || self.is_static_role(path)
+    }
+
+    fn is_leased(&self, path: &str) -> bool {
+        LEASING_ENGINES.contains(&&*self.engine)
+            && ["creds/", "sts/"].iter().any(|start| self.below(path).starts_with(start))
+    }
+
     /// The part of `path` below the mount. The path may start with a namespace.
     pub fn below<'a>(&self, path: &'a str) -> &'a str {
         path.split_once(&self.path).map_or("", |(_, below)| below)
     }
 }
 
-/// How to revoke a lease by its id.
-#[derive(Clone, Copy)]
-pub enum ById {
-    InBody,
-    /// For a policy that grants only `sys/leases/revoke/<path>/*`.
-    InPath,
-}
-
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Route {
     pub mount: Option<Mount>,
+    /// Reading it surely makes no lease, or surely makes one.
     pub is_static: bool,
     pub is_leased: bool,
-    pub can_create_tokens: bool,
-    pub by_id: Option<ById>,
+    pub rights: Rights,
 }
 
 impl Route {
     pub async fn find(api: &Api, login: &Token, path: &str) -> Result<Self> {
         let mount = Mount::find(api, login, path).await?;
-        let (engine, below) = mount.as_ref().map_or(("", ""), |mount| (&mount.engine, mount.below(path)));
-        if STATIC_ENGINES.contains(&engine) || below.starts_with("static-cred") {
-            return Ok(Self { mount, is_static: true, ..Self::default() });
-        }
-        let is_leased = LEASING_ENGINES.contains(&engine) && (below.starts_with("creds/") || below.starts_with("sts/"));
-        let wanted = ["auth/token/create".into(), "sys/leases/revoke".into(), format!("sys/leases/revoke/{path}/id")];
-        let asking = api.put("sys/capabilities-self", &login.secret, json!({ "paths": wanted }));
-        let (reply, _) = tokio::try_join!(asking, login.end(api))?;
-        let rights: Json = if super::api::is_denied(&reply) {
-            Json::Null
-        } else {
-            success(reply, "Could not ask Vault what the token may do")?.json()?
-        };
-        let [can_create_tokens, in_body, in_path] = wanted.map(|path| {
-            rights["data"][path].as_array().into_iter().flatten().any(|right| right == "update" || right == "root")
-        });
-        let by_id = in_body.then_some(ById::InBody).or(in_path.then_some(ById::InPath));
-        Ok(Self { mount, is_static: false, is_leased, can_create_tokens, by_id })
+        let is_static = mount.as_ref().is_some_and(|mount| mount.is_static(path));
+        let is_leased = mount.as_ref().is_some_and(|mount| mount.is_leased(path));
+        let rights = if is_static { Rights::default() } else { Rights::find(api, login, path).await? };
+        Ok(Self { mount, is_static, is_leased, rights })
     }
 }

@@ -1,34 +1,20 @@
-//! One Vault token: how long it lives, renewing it, and revoking it if it is ours.
+//! One Vault token: what it is, how long it lives, renewing it, and revoking it if it is ours.
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::api::{Api, Data, explain, is_denied, says, success};
 use crate::host::Reply;
-use crate::{Result, Secret};
+use crate::lease::Life;
+use crate::{Error, Result, Secret};
 
 /// The life of our own tokens, so that a lost machine cleans itself up.
 pub const SHORT_LIFE_SECONDS: i64 = 300;
-
-/// The reply to a login, a creation or a renewal.
-#[derive(Deserialize)]
-pub struct Auth {
-    pub auth: Granted,
-}
-
-#[derive(Deserialize)]
-pub struct Granted {
-    client_token: Secret,
-    accessor: String,
-    lease_duration: u32,
-    renewable: bool,
-    pub policies: Option<Vec<String>>,
-    #[serde(default)]
-    pub orphan: bool,
-}
+/// The display name of the tokens that we make and revoke. Vault puts `token-` before it.
+pub const RUN_TOKEN_NAME: &str = "lease";
 
 pub struct Token {
     pub secret: Secret,
@@ -36,10 +22,21 @@ pub struct Token {
     pub accessor: String,
     /// Where the user's token came from. None for ours.
     pub source: Option<String>,
-    /// Whether it may look itself up and revoke itself, as the `default` policy allows.
-    manages_itself: bool,
-    /// None until the user's token has been looked up.
-    life: Mutex<Option<TokenLife>>,
+    /// The user's token is looked up when this is first needed.
+    facts: OnceCell<Facts>,
+    life: Mutex<TokenLife>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Facts {
+    pub is_batch: bool,
+    pub is_orphan: bool,
+    /// Each call spends one use, and the last ends the token and its leases.
+    pub is_use_limited: bool,
+    /// A `lease_vault_token` that is revoked when it closes.
+    pub ends_with_the_run: bool,
+    /// It may look itself up from any address, so a refusal of that means that it has ended.
+    can_always_look_up: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,55 +48,98 @@ struct TokenLife {
     increment: Option<i64>,
 }
 
-impl TokenLife {
-    fn starting(start: Timestamp, seconds: u32, renewable: bool, increment: Option<i64>) -> Self {
-        let granted = SignedDuration::from_secs(seconds.into());
-        Self { end: (seconds > 0).then(|| start + granted), granted, renewable, increment }
-    }
+/// The reply to a login, a creation or a renewal.
+#[derive(Deserialize)]
+struct Auth {
+    auth: Granted,
+}
+
+#[derive(Deserialize)]
+struct Granted {
+    client_token: Secret,
+    accessor: String,
+    lease_duration: u32,
+    renewable: bool,
+    #[serde(default)]
+    orphan: bool,
+    #[serde(default)]
+    num_uses: i64,
+    policies: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Lookup {
+    ttl: u32,
+    creation_ttl: u32,
+    expire_time: Option<String>,
+    #[serde(default)]
+    renewable: bool,
+    #[serde(rename = "type")]
+    token_type: String,
+    num_uses: i64,
+    orphan: bool,
+    display_name: String,
+    bound_cidrs: Option<Vec<Json>>,
+}
+
+fn seconds(count: u32) -> SignedDuration {
+    SignedDuration::from_secs(count.into())
 }
 
 impl Token {
     pub fn users(secret: Secret, source: &str) -> Self {
-        Self {
-            secret,
-            accessor: String::new(),
-            source: Some(source.into()),
-            manages_itself: true,
-            life: Mutex::default(),
-        }
+        let source = Some(source.into());
+        Self { secret, accessor: String::new(), source, facts: OnceCell::new(), life: Mutex::default() }
     }
 
-    pub fn ours(Auth { auth }: Auth, start: Timestamp, increment: Option<i64>) -> Self {
-        Self {
-            manages_itself: auth.policies.iter().flatten().any(|policy| policy == "default" || policy == "root"),
-            life: Mutex::new(Some(TokenLife::starting(start, auth.lease_duration, auth.renewable, increment))),
-            secret: auth.client_token,
-            accessor: auth.accessor,
-            source: None,
-        }
+    /// From the reply to a login.
+    pub fn ours(reply: &Reply) -> Result<Self> {
+        Self::granted(reply, None, false)
+    }
+
+    fn granted(reply: &Reply, increment: Option<i64>, works_from_anywhere: bool) -> Result<Self> {
+        let auth = reply.json::<Auth>()?.auth;
+        let has_default_policy = auth.policies.iter().flatten().any(|name| name == "default" || name == "root");
+        let facts = Facts {
+            is_batch: auth.accessor.is_empty(),
+            is_orphan: auth.orphan,
+            is_use_limited: auth.num_uses != 0,
+            ends_with_the_run: false,
+            can_always_look_up: works_from_anywhere && has_default_policy,
+        };
+        let granted = seconds(auth.lease_duration);
+        let end = granted.is_positive().then(|| reply.sent_at + granted);
+        let life = Mutex::new(TokenLife { end, granted, renewable: auth.renewable, increment });
+        Ok(Self { secret: auth.client_token, accessor: auth.accessor, source: None, facts: facts.into(), life })
     }
 
     /// Makes a token below this one, through a token role if there is one.
-    pub async fn create(&self, api: &Api, role: Option<&str>, request: Json) -> Result<Auth> {
-        let path = ["auth", "token", "create"].into_iter().chain(role);
-        let reply = api.send(api.request(Method::POST, path, Some(&self.secret))?.json(&request)).await?;
+    pub async fn create(&self, api: &Api, role: Option<&str>, request: Json) -> Result<Self> {
+        let path: Vec<_> = ["auth", "token", "create"].into_iter().chain(role).collect();
+        let facts = self.facts(api).await?;
+        let reply = api.send(api.request(Method::POST, path.clone(), Some(&self.secret))?.json(&request)).await?;
         if reply.is_success() {
-            return reply.json();
+            // A child is bound to its parent's addresses, or to its role's.
+            return Self::granted(&reply, request["ttl"].as_i64(), facts.can_always_look_up && role.is_none());
         }
-        let path = format!("auth/token/create{}", role.map(|role| format!("/{role}")).unwrap_or_default());
-        Err(self.refusal(&reply, "Could not create a Vault token", &format!("Grant `update` on `{path}`.")))
+        let grant = format!("Grant `update` on `{}`.", path.join("/"));
+        let error = self.refusal(&reply, "Could not create a Vault token", &grant);
+        if facts.is_batch || facts.is_use_limited {
+            return Err(error.remedy("Log in with `token_type=service` and `token_num_uses=0`."));
+        }
+        Err(error)
     }
 
     /// An error for a call that this token made, with `grant` as the remedy if a right is missing.
-    pub fn refusal(&self, reply: &Reply, summary: &str, grant: &str) -> crate::Error {
+    pub fn refusal(&self, reply: &Reply, summary: &str, grant: &str) -> Error {
         let error = explain(reply, summary);
         match &self.source {
             Some(source) if says(reply, "invalid token") => {
                 error.remedy(format!("The token from {source} is wrong, expired or for another server. Log in again."))
             }
-            Some(source) if is_denied(reply) => {
-                error.remedy(format!("{grant} Also check that the token from {source} is valid in this namespace."))
-            }
+            Some(source) if is_denied(reply) => error.remedy(format!(
+                "{grant} Also check that the token from {source} is valid in this namespace and from this address."
+            )),
             _ if is_denied(reply) => error.remedy(grant),
             _ => error,
         }
@@ -109,34 +149,36 @@ impl Token {
         !self.accessor.is_empty()
     }
 
-    /// When it ends. None if it never does, or if it may not ask.
-    pub async fn end(&self, api: &Api) -> Result<Option<Timestamp>> {
-        #[derive(Deserialize)]
-        struct Lookup {
-            ttl: u32,
-            creation_ttl: u32,
-            #[serde(default)]
-            renewable: bool,
-            expire_time: Option<String>,
+    /// Of a token that may not look itself up, nothing is known.
+    pub async fn facts(&self, api: &Api) -> Result<Facts> {
+        self.facts.get_or_try_init(|| self.look_up(api)).await.copied()
+    }
+
+    async fn look_up(&self, api: &Api) -> Result<Facts> {
+        let reply = api.get("auth/token/lookup-self", &self.secret).await?;
+        if is_denied(&reply) {
+            return Ok(Facts::default());
         }
-        let mut life = self.life.lock().await;
-        if life.is_none() {
-            let start = Timestamp::now();
-            let reply = api.get("auth/token/lookup-self", &self.secret).await?;
-            *life = Some(if is_denied(&reply) {
-                TokenLife::default()
-            } else {
-                let found = success(reply, "Could not look up the Vault token")?.json::<Data<Lookup>>()?.data;
-                let end = found.expire_time.map(|_| start + SignedDuration::from_secs(found.ttl.into()));
-                TokenLife {
-                    end,
-                    granted: SignedDuration::from_secs(found.creation_ttl.into()),
-                    renewable: found.renewable,
-                    increment: None,
-                }
-            });
-        }
-        Ok(life.and_then(|life| life.end))
+        let start = reply.sent_at;
+        let found = success(reply, "Could not look up the Vault token")?.json::<Data<Lookup>>()?.data;
+        *self.life.lock().await = TokenLife {
+            end: found.expire_time.map(|_| start + seconds(found.ttl)),
+            granted: seconds(found.creation_ttl),
+            renewable: found.renewable,
+            increment: None,
+        };
+        Ok(Facts {
+            is_batch: found.token_type == "batch",
+            is_orphan: found.orphan,
+            is_use_limited: found.num_uses != 0,
+            ends_with_the_run: found.display_name.strip_prefix("token-") == Some(RUN_TOKEN_NAME),
+            can_always_look_up: found.bound_cidrs.is_none_or(|addresses| addresses.is_empty()),
+        })
+    }
+
+    /// When it ends, as far as is known.
+    pub async fn end(&self) -> Option<Timestamp> {
+        self.life.lock().await.end
     }
 
     /// Renews it if it would end before `horizon`, and returns when it ends.
@@ -144,12 +186,8 @@ impl Token {
     /// The first quarter of a life is let pass, so that many leases cause one renewal and the
     /// user's token is never shortened.
     pub async fn outlast(&self, api: &Api, horizon: Option<Timestamp>) -> Result<Option<Timestamp>> {
-        self.end(api).await?;
-        let mut guard = self.life.lock().await;
-        let life = guard.get_or_insert_default();
-        let is_due = |end: Timestamp| {
-            horizon.is_none_or(|horizon| end < horizon) && end < Timestamp::now() + life.granted * 3 / 4
-        };
+        let mut life = self.life.lock().await;
+        let is_due = |end| horizon.is_none_or(|horizon| end < horizon) && end < Timestamp::now() + life.granted * 3 / 4;
         if life.renewable && life.end.is_some_and(is_due) {
             // A token that cannot be renewed only makes the lease end sooner, which is reported.
             match self.renewed(api, life.increment, None).await {
@@ -163,8 +201,7 @@ impl Token {
 
     /// Renews it now: by itself, or through `parent` if it may not.
     pub async fn renew(&self, api: &Api, parent: &Self) -> Result<Option<Timestamp>> {
-        let mut guard = self.life.lock().await;
-        let life = guard.get_or_insert_default();
+        let mut life = self.life.lock().await;
         if life.renewable {
             *life = self.renewed(api, life.increment, Some(parent)).await?;
         }
@@ -174,38 +211,32 @@ impl Token {
     /// Cuts a login's life down to ours. Vault takes an increment as the new time to live.
     pub async fn shorten(&self, api: &Api) {
         let mut life = self.life.lock().await;
-        if life.is_some_and(|life| life.renewable && life.granted.as_secs() > SHORT_LIFE_SECONDS) {
+        let has_uses_to_spare = self.facts.get().is_some_and(|facts| !facts.is_use_limited);
+        if life.renewable && life.granted.as_secs() > SHORT_LIFE_SECONDS && has_uses_to_spare {
             match self.renewed(api, Some(SHORT_LIFE_SECONDS), None).await {
-                Ok(shortened) => *life = Some(shortened),
+                Ok(shortened) => *life = shortened,
                 Err(error) => tracing::warn!("{}", error.cause()),
             }
         }
     }
 
     async fn renewed(&self, api: &Api, increment: Option<i64>, parent: Option<&Self>) -> Result<TokenLife> {
-        let start = Timestamp::now();
         let mut reply = api.put("auth/token/renew-self", &self.secret, json!({ "increment": increment })).await?;
-        if let Some(parent) = parent.filter(|_| is_denied(&reply) && !self.manages_itself) {
-            reply = api
-                .put(
-                    "auth/token/renew-accessor",
-                    &parent.secret,
-                    json!({ "accessor": self.accessor, "increment": increment }),
-                )
-                .await?;
+        if let Some(parent) = parent.filter(|_| is_denied(&reply) && !says(&reply, "invalid token")) {
+            let request = json!({ "accessor": self.accessor, "increment": increment });
+            reply = api.put("auth/token/renew-accessor", &parent.secret, request).await?;
         }
+        let start = reply.sent_at;
         let auth = success(reply, "Could not renew a Vault token")?.json::<Auth>()?.auth;
-        // To Vault a duration of zero is no end, but after a renewal it is less than a second.
-        Ok(TokenLife {
-            end: Some(start + SignedDuration::from_secs(auth.lease_duration.into())),
-            ..TokenLife::starting(start, auth.lease_duration, auth.renewable, increment)
-        })
+        // Here a duration of zero is less than a second, and not "no end".
+        let granted = seconds(auth.lease_duration);
+        Ok(TokenLife { end: Some(start + granted), granted, renewable: auth.renewable, increment })
     }
 
     /// Revokes it, and with it all that it made: by itself, or through `parent` if it may not.
     pub async fn revoke(&self, api: &Api, parent: Option<&Self>) -> Result<()> {
         let reply = api.put("auth/token/revoke-self", &self.secret, json!({})).await?;
-        if reply.is_success() || self.is_dead(api, &reply).await? {
+        if reply.is_success() || self.has_ended(api, &reply).await? {
             return Ok(());
         }
         match parent.filter(|_| is_denied(&reply)) {
@@ -223,12 +254,18 @@ impl Token {
     }
 
     /// Whether a refusal means that the token has ended, and with it all that it made.
-    pub async fn is_dead(&self, api: &Api, refusal: &Reply) -> Result<bool> {
-        if !is_denied(refusal) || !says(refusal, "") {
+    pub async fn has_ended(&self, api: &Api, refusal: &Reply) -> Result<bool> {
+        if says(refusal, "invalid token") {
+            return Ok(true);
+        }
+        // Older servers and OpenBao say only this, as all do for a missing right or a wrong address.
+        if !says(refusal, "permission denied") {
             return Ok(false);
         }
-        // Older servers and OpenBao do not tell a dead token from a missing right.
-        Ok(says(refusal, "invalid token")
-            || (self.manages_itself && is_denied(&api.get("auth/token/lookup-self", &self.secret).await?)))
+        if Life::fixed(self.end().await).has_expired() {
+            return Ok(true);
+        }
+        Ok(self.facts.get().is_some_and(|facts| facts.can_always_look_up)
+            && is_denied(&api.get("auth/token/lookup-self", &self.secret).await?))
     }
 }

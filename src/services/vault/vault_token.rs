@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Vault;
 use super::api::Api;
-use super::token::{SHORT_LIFE_SECONDS, Token};
+use super::token::{RUN_TOKEN_NAME, SHORT_LIFE_SECONDS, Token};
 use crate::lease::{self, Closing, Issued, Kind, Life, Renewal, Terms};
 use crate::schema::Duration;
 use crate::{Error, Result, Revealed};
@@ -101,16 +101,22 @@ impl Kind for VaultToken {
     async fn issue(vault: &Vault, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
         let (api, kept) = (&vault.api, terms.is_kept());
         let parent = vault.login_for(kept).await?;
+        // Looked up now, so that a failure of that is not taken for one of the create.
+        parent.facts(api).await?;
         let ttl = args.ttl.map(Duration::seconds).or((!kept).then_some(SHORT_LIFE_SECONDS));
-        let request = json!({ "policies": args.policies, "ttl": ttl, "meta": args.metadata, "display_name": "lease" });
+        let name = if kept { "lease-kept" } else { RUN_TOKEN_NAME };
+        let request = json!({ "policies": args.policies, "ttl": ttl, "meta": args.metadata, "display_name": name });
 
-        let start = Timestamp::now();
-        terms.intend(&Handle { accessor: None, live: None }, ttl.map(|ttl| start + SignedDuration::from_secs(ttl)));
-        let created = parent.create(api, args.role.as_deref(), request).await?;
-        let live = Live { is_orphan: created.auth.orphan, token: Arc::new(Token::ours(created, start, ttl)), parent };
+        terms.intend(
+            &Handle { accessor: None, live: None },
+            ttl.map(|ttl| Timestamp::now() + SignedDuration::from_secs(ttl)),
+        );
+        let token = Arc::new(parent.create(api, args.role.as_deref(), request).await?);
+        let facts = token.facts(api).await?;
+        let live = Live { is_orphan: facts.is_orphan, token, parent };
         let output = Output { token: live.token.secret.reveal(), accessor: live.token.accessor.clone() };
         let handle = Handle { accessor: Some(output.accessor.clone()), live: Some(live.clone()) };
-        let end = live.token.end(api).await?;
+        let end = live.token.end().await;
         terms.created(&handle, end);
 
         if !kept && !live.token.is_revocable() {
@@ -119,7 +125,14 @@ impl Kind for VaultToken {
                 .at("role"));
         }
         if kept && !live.is_orphan {
-            vault.keep_login();
+            vault.keep(&live.parent, terms).await?;
+        }
+        if facts.is_use_limited {
+            terms.warn(
+                Error::new("The Vault token has a limited number of uses")
+                    .detail("Each renewal spends one of them.")
+                    .remedy("Give the role `token_num_uses=0`, or set a `ttl` that covers the run."),
+            );
         }
         Ok(Issued { output, handle, life: live.life(api, end).await?, bearer: None })
     }

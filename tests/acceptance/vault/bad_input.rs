@@ -106,6 +106,8 @@ fn a_wrong_address_token_or_path_is_explained() {
     explains("permission denied", "Grant `read` on `database/creds/other`");
     scene.workspace.env("VAULT_TOKEN", crate::servers::vault::ROOT_TOKEN);
     explains("unknown role", "Check the path");
+    read("auth/token/create-orphan");
+    explains("This path makes a Vault token", "Use `lease_vault_token`");
     read("secret/app");
     explains("there is no secret at this path", "use `secret/data/app`");
     read("secret/data/../../sys/policy");

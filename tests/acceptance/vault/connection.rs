@@ -49,6 +49,17 @@ fn a_token_file_works_however_it_was_saved() {
 }
 
 #[test]
+fn a_token_helper_takes_the_place_of_the_token_file() {
+    let (workspace, _) = reader(Vault::shared(), "");
+    let helper = workspace.write("my helper", format!("#!/bin/sh\n[ \"$1\" = get ] && echo {ROOT_TOKEN}"));
+    std::fs::set_permissions(&helper, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    workspace.write(workspace.home().join(".vault-token"), "hvs.stale");
+    workspace
+        .write(workspace.home().join(".vault"), format!("# token_helper = \"old\"\r\ntoken_helper = {helper:?}\r\n"));
+    workspace.plan().succeeds();
+}
+
+#[test]
 fn openbaos_variables_go_with_its_address() {
     let (workspace, _) = reader(Vault::shared(), "");
     workspace.env("BAO_ADDR", "http://127.0.0.1:1").env("BAO_TOKEN", ROOT_TOKEN).plan().fails().says("No Vault login");
@@ -194,6 +205,6 @@ fn the_providers_login_is_not_sent_to_a_resources_own_address() {
     let (other, faults) = relay::with_faults(&Vault::shared().address);
     let (workspace, _) = reader(Vault::shared(), &format!("address = {other:?}"));
     workspace.write("provider.tf", format!("provider \"lease\" {{\nvault {{ token = {ROOT_TOKEN:?} }}\n}}"));
-    workspace.plan().fails().says("does not inherit the provider's login");
+    workspace.env("VAULT_TOKEN", ROOT_TOKEN).plan().fails().says("does not inherit the provider's login");
     assert_eq!(faults.requests("", ""), 0);
 }

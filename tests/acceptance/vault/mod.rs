@@ -3,11 +3,13 @@
 mod bad_input;
 mod connection;
 mod lifecycle;
+mod outages;
 mod renewal;
 mod revocation;
+mod rights;
 mod secrets;
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use crate::fakes::faults::Faults;
 use crate::fakes::relay;
@@ -63,11 +65,16 @@ fn seconds_until(time: &str) -> i64 {
 
 /// An AppRole with these grants at a mount of its own. Returns the mount and the `vault` block.
 fn approle(workspace: &Workspace, grants: &[(&str, &str)]) -> (String, String) {
+    approle_with(workspace, grants, json!({}))
+}
+
+fn approle_with(workspace: &Workspace, grants: &[(&str, &str)], mut settings: Json) -> (String, String) {
     let (vault, mount) = (Vault::shared(), crate::support::unique("approle-"));
-    vault.write(&format!("sys/auth/{mount}"), serde_json::json!({ "type": "approle" }));
+    vault.write(&format!("sys/auth/{mount}"), json!({ "type": "approle" }));
     let role = format!("auth/{mount}/role/it");
-    vault.write(&role, serde_json::json!({ "token_policies": [vault.policy(grants)], "token_ttl": "1h" }));
-    let secret_id = vault.write(&format!("{role}/secret-id"), serde_json::json!({}))["data"]["secret_id"].take();
+    (settings["token_policies"], settings["token_ttl"]) = (json!([vault.policy(grants)]), json!("1h"));
+    vault.write(&role, settings);
+    let secret_id = vault.write(&format!("{role}/secret-id"), json!({}))["data"]["secret_id"].take();
     workspace.unset("VAULT_TOKEN").env("TF_VAR_secret_id", secret_id.as_str().unwrap());
     workspace.write("variables.tf", "variable \"secret_id\" { ephemeral = true }");
     let role_id = &vault.read(&format!("{role}/role-id"))["role_id"];

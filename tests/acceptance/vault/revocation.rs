@@ -142,21 +142,6 @@ fn a_kept_credential_still_works(cli: Cli) {
 }
 
 #[test]
-fn a_secret_that_could_not_be_revoked_is_not_issued() {
-    let scene = Scene::new(Cli::Terraform, "nothing/more", json!({}));
-    scene.workspace.plan().fails().says("Grant `update` on `auth/token/create` or on `sys/leases/revoke`");
-    assert_eq!(scene.faults.requests("GET", "/v1/database/creds"), 0);
-}
-
-#[test]
-fn a_right_to_revoke_only_this_path_is_enough() {
-    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
-    scene.log_in(&format!("{REVOKE}/{}/*", scene.role.path), "1h");
-    scene.workspace.plan().succeeds();
-    assert_eq!((scene.faults.requests("GET", "/v1/database/creds"), scene.role.users()), (1, 0));
-}
-
-#[test]
 fn a_create_is_repeated_only_when_it_is_known_not_to_have_worked() {
     let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
     let reads = || scene.faults.requests("GET", "/v1/database/creds");
@@ -167,7 +152,7 @@ fn a_create_is_repeated_only_when_it_is_known_not_to_have_worked() {
     assert_eq!(reads(), 4);
 
     scene.faults.times(1, "GET", "/v1/database/creds", Fault::LoseReply);
-    scene.workspace.plan().fails().says("Could not reach Vault").never_says("still");
+    scene.workspace.plan().fails().says("Could not reach Vault").never_says("still active");
     assert_eq!(reads(), 5);
     eventually("the failed Open is undone", || scene.role.users() == 0);
 

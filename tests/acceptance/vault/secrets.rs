@@ -2,7 +2,8 @@
 
 use serde_json::{Value as Json, json};
 
-use super::IT;
+use super::{IT, seconds_until};
+use crate::servers::postgres::Postgres;
 use crate::servers::vault::{ROOT_TOKEN, Vault};
 use crate::support::{Cli, Values, Workspace, http, send, unique};
 
@@ -69,8 +70,8 @@ fn a_kv1_secret_that_looks_like_kv2_is_left_as_it_is() {
     assert_eq!((parsed(&values["json"]), values.get("end")), (stored, None));
 }
 
-#[test]
-fn a_path_for_vault_write_takes_parameters_and_its_lease_is_revoked() {
+/// Returns the mount.
+fn pki(generate_lease: bool) -> String {
     let (vault, mount) = (Vault::shared(), unique("pki"));
     vault.write(&format!("sys/mounts/{mount}"), json!({ "type": "pki" }));
     vault.write(
@@ -79,13 +80,33 @@ fn a_path_for_vault_write_takes_parameters_and_its_lease_is_revoked() {
     );
     vault.write(
         &format!("{mount}/roles/web"),
-        json!({ "allow_any_name": true, "key_type": "ec", "ttl": "1h", "generate_lease": true }),
+        json!({ "allow_any_name": true, "key_type": "ec", "ttl": "1h", "generate_lease": generate_lease }),
     );
+    mount
+}
+
+#[test]
+fn a_secret_with_no_lease_expires_when_its_engine_says() {
+    let path = format!("{}/issue/web", pki(false));
+    let certificate = read(&path, &[(&path, "update")], r#"parameters = { common_name = "web.test" }"#);
+    assert!((3500..=3600).contains(&seconds_until(&certificate["end"])) && !certificate.contains_key("lease"));
+
+    let (vault, name) = (Vault::shared(), unique("static"));
+    Postgres::shared().query(&format!("CREATE ROLE {name} LOGIN"));
+    let role = json!({ "db_name": vault.database_connection(), "username": name, "rotation_period": "10m" });
+    vault.write(&format!("database/static-roles/{name}"), role);
+    let path = format!("database/static-creds/{name}");
+    assert!((500..=600).contains(&seconds_until(&read(&path, &[(&path, "read")], "")["end"])));
+}
+
+#[test]
+fn a_path_for_vault_write_takes_parameters_and_its_lease_is_revoked() {
+    let (vault, mount) = (Vault::shared(), pki(true));
     let path = format!("{mount}/issue/web");
-    for (rights, write) in [("update", "write = true"), ("read update", "")] {
+    for write in ["write = true", ""] {
         let values = read(
             &path,
-            &[(&path, rights), (super::CREATE, "update")],
+            &[(&path, "update"), (super::CREATE, "update")],
             &format!("{write}\nparameters = {{ common_name = \"web.test\" }}"),
         );
         let serial = parsed(&values["json"])["serial_number"].as_str().unwrap().to_owned();

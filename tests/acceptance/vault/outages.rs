@@ -1,0 +1,79 @@
+//! A server that is slow, sealed or gone.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::{CREATE, REVOKE, Scene};
+use crate::fakes::faults::Fault;
+use crate::servers::postgres::Postgres;
+use crate::servers::vault::Vault;
+use crate::support::{Cli, Signal, eventually};
+
+#[test]
+fn many_opens_wait_out_one_outage_together() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
+    scene.faults.always("", "", Fault::Answer(503, json!({ "errors": ["Vault is sealed"] })));
+    scene.workspace.config(scene.role.config("count = 30")).plan().fails().says("Vault is sealed");
+    // One of them tries about ten times, and each of the others once.
+    assert!(scene.faults.requests("", "") < 60, "{}", scene.faults.requests("", ""));
+}
+
+#[test]
+fn many_opens_wait_out_one_hang_together() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
+    let hang = scene.faults.always("", "", Fault::HoldRequest);
+    scene.workspace.config(scene.role.config("count = 12")).plan().fails().says("Could not reach Vault");
+    assert_eq!(hang.hits(), 1);
+}
+
+#[test]
+fn many_closes_wait_out_one_hang_together() {
+    let scene = Scene::new(Cli::Terraform, REVOKE, json!({}));
+    scene.workspace.config(scene.role.config("count = 20"));
+    let apply = scene.workspace.consume(&[("ids", "jsonencode(ephemeral.lease_vault_secret.it[*].lease_id)")]);
+    let ids: Vec<String> = serde_json::from_str(&apply.values["ids"]).unwrap();
+    scene.faults.always("", "", Fault::HoldRequest);
+    let start = Instant::now();
+    ids.iter().fold(apply.finish().fails(), |outcome, id| outcome.says(id));
+    assert!(start.elapsed() < Duration::from_secs(60), "each Close waited its 6 s");
+}
+
+#[test]
+fn a_lease_that_expires_while_vault_is_sealed_is_not_taken_for_gone() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({ "default_ttl": "3s" }));
+    let apply = scene.consume();
+    let sealed = scene.faults.always("", "", Fault::Answer(503, json!({ "errors": ["Vault is sealed"] })));
+    eventually("the lease has run out", || scene.workspace.lease(&["status"]).count("expired during the run") > 0);
+    apply.finish().fails().says("It may work beyond its expiry");
+    scene.workspace.lease(&["status"]).fails();
+    sealed.lift();
+    scene.workspace.lease(&["sweep"]).succeeds();
+}
+
+fn slow_role(statements: &str, sql: &str) -> Scene {
+    Scene::new(Cli::Terraform, CREATE, json!({ statements: sql, "db_name": Vault::shared().database_connection() }))
+}
+
+#[test]
+fn a_revocation_that_ends_after_close_clears_the_ledger() {
+    let scene = slow_role("revocation_statements", r#"SELECT pg_sleep(7); DROP ROLE IF EXISTS "{{name}}";"#);
+    scene.workspace.plan().fails().says("has not carried it out");
+    assert_eq!(scene.role.users(), 0);
+    scene.workspace.lease(&["status"]).succeeds();
+}
+
+/// Vault would register the lease under the dead token, where nothing ends it.
+#[test]
+fn a_token_is_not_revoked_while_vault_is_making_its_lease() {
+    let scene = slow_role("creation_statements", r#"CREATE ROLE "{{name}}"; SELECT pg_sleep(2.5);"#);
+    let mut plan = scene.workspace.spawn(&["plan"]);
+    let sleepers =
+        "SELECT count(*) FROM pg_stat_activity WHERE state = 'active' AND query LIKE 'SELECT pg_sleep(2.5)%'";
+    plan.until("Vault is at work", |_| Postgres::shared().query(sleepers) == "1");
+    plan.signal_group(Signal::KILL);
+    eventually("the provider has ended", || scene.workspace.provider_pids().is_empty());
+    // It checks on a lease only once it has the id.
+    assert!(scene.faults.requests("PUT", "sys/leases/lookup") > 0);
+    assert_eq!(scene.role.users(), 0);
+}
