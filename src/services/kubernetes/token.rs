@@ -106,7 +106,7 @@ impl Kind for KubernetesToken {
     const NAME: &str = "kubernetes_token";
     const RENEWAL: Renewal = Renewal::Reissue;
     const CLOSING: Closing = Closing::Revokes(
-        "Closing deletes the Secret, and the API server refuses the token within about ten seconds. A service that checks only the token's signature, such as a cloud's identity federation, accepts it until it expires.",
+        "Closing deletes the Secret, and the API server refuses the token within about ten seconds, or a minute later if a finalizer holds the Secret. A service that checks only the token's signature, such as a cloud's identity federation, accepts it until it expires.",
     );
     const DELIVERY: &[Channel] = &[Channel::Kubernetes, Channel::TokenFile];
 
