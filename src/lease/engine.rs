@@ -158,10 +158,11 @@ impl Engine {
             let mut report = Vec::new();
             let outcome = keeper.issue(&mut report).await;
             let is_issued = outcome.is_ok();
+            let shown: Vec<_> = report.iter().map(|diagnostic| diagnostic.message.clone()).collect();
             let _ = answer.send((outcome, report));
             if is_issued {
                 tokio::spawn(keeper.connection.clone().keep_alive());
-                keeper.keep().await;
+                keeper.keep(&shown).await;
             }
             drop(holds_on_parents);
         });
@@ -212,9 +213,13 @@ impl Engine {
                 }
             },
         };
-        connection.journal.remove(id);
-        let notice = lease.state.borrow().notice.clone();
-        notice.map(Diagnostic::warning).into_iter().chain(due.iter().flat_map(|lease| self.report_on(lease))).collect()
+        let notices = std::mem::take(&mut *lease.notices.lock().unwrap());
+        notices.keys().for_each(|id| connection.journal.remove(id));
+        notices
+            .into_values()
+            .map(Diagnostic::warning)
+            .chain(due.iter().flat_map(|lease| self.report_on(lease)))
+            .collect()
     }
 
     /// Only the first call for a lease says anything.

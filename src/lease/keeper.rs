@@ -19,11 +19,15 @@ use super::schedule::{self, sleep_until, time_until};
 use super::terms::Draft;
 use super::{AnyKind, Channel, Connection, Issuer, Lease, Life, Renewal};
 use crate::host::retry::Backoff;
+use crate::host::sha256_hex;
 use crate::schema::{Diagnostic, Value, rfc3339};
 use crate::{Error, Result};
 
 /// A credential that expired this long ago has done so by the server's clock too.
 const CLOCK_SKEW: Duration = Duration::from_secs(15 * 60);
+
+/// The topic of the warning that a credential has run out, or is going to.
+const LIFE: &str = "life";
 
 pub struct Keeper {
     pub kind: &'static dyn AnyKind,
@@ -87,9 +91,10 @@ impl Keeper {
         Ok(grant.results)
     }
 
-    /// Keeps the lease valid until it is released, and then revokes it.
-    pub async fn keep(&self) {
-        let mut reissuing = pin!(self.reissue_on_demand());
+    /// Keeps the lease valid until it is released, and then revokes it. Open has `shown` these
+    /// warnings, which a reissue does not repeat.
+    pub async fn keep(&self, shown: &[Error]) {
+        let mut reissuing = pin!(self.reissue_on_demand(shown));
         let is_reissuing = tokio::select! {
             biased;
             () = self.lease.released() => true,
@@ -135,12 +140,12 @@ impl Keeper {
                 Some(failure) => failure.context(expired),
                 None => Error::new(expired).remedy("The service would not lengthen its life. Ask for a longer one, or raise the maximum that the service allows for it and for the login that made it."),
             };
-            self.notify(Some(notice.detail(when)));
+            self.notify(LIFE, Some(notice.detail(when)));
         } else if !state.was_delivered {
             let notice = Error::new(expired).detail(when).remedy(delivery_advice(self.kind.channels()));
-            self.notify(Some(self.kind.if_outlived().into_iter().fold(notice, Error::remedy)));
+            self.notify(LIFE, Some(self.kind.if_outlived().into_iter().fold(notice, Error::remedy)));
             let _ = self.lease.state.subscribe().wait_for(|state| state.was_delivered).await;
-            self.notify(None);
+            self.notify(LIFE, None);
         }
         pending().await
     }
@@ -161,12 +166,15 @@ impl Keeper {
                     tracing::debug!("extended a lease_{}", self.kind.name());
                     backoff = Backoff::default();
                     self.renewed(life);
-                    self.notify(None);
+                    self.notify(LIFE, None);
                 }
                 Err(failure) => {
                     if !failure.is_transient() {
                         let what = format!("{}. {}", self.describe(), expiry_in_words(life.expires_at));
-                        self.notify(Some(failure.clone().context("A credential could not be renewed").detail(what)));
+                        self.notify(
+                            LIFE,
+                            Some(failure.clone().context("A credential could not be renewed").detail(what)),
+                        );
                     }
                     let again =
                         Some(schedule::retry(backoff.pause(), life.renew_by)).filter(|due| before_expiry(*due, life));
@@ -192,7 +200,7 @@ impl Keeper {
     }
 
     /// Returns when the lease is released, but not in the middle of a reissue.
-    async fn reissue_on_demand(&self) {
+    async fn reissue_on_demand(&self, shown: &[Error]) {
         let mut backoff = None;
         loop {
             let retry_at = backoff.as_mut().map(|backoff: &mut Backoff| {
@@ -207,8 +215,12 @@ impl Keeper {
             if !self.lease.state.borrow().is_stale() {
                 continue;
             }
-            if let Err(failure) = self.issue(&mut Vec::new()).await {
+            let mut report = Vec::new();
+            if let Err(failure) = self.issue(&mut report).await {
                 self.failed(failure);
+            }
+            for Diagnostic { message, .. } in report.into_iter().filter(|found| !shown.contains(&found.message)) {
+                self.notify(&sha256_hex(message.to_string()), Some(message));
             }
             let state = self.lease.state.borrow().clone();
             // Once the old credential is no use, each request makes its own attempt.
@@ -245,16 +257,20 @@ impl Keeper {
         });
     }
 
-    /// Sets the warning for Close, and for the next run in case Close is skipped.
-    fn notify(&self, notice: Option<Error>) {
-        if self.lease.state.borrow().notice == notice {
-            return;
+    /// Sets or withdraws a warning for Close, and for the next run in case Close is skipped.
+    fn notify(&self, topic: &str, notice: Option<Error>) {
+        let (id, mut notices) = (format!("{} {topic}", self.lease.id), self.lease.notices.lock().unwrap());
+        match notice {
+            Some(notice) if notices.get(&id) == Some(&notice) => {}
+            Some(notice) => {
+                self.connection.journal.note(&id, &notice);
+                notices.insert(id, notice);
+            }
+            None => {
+                self.connection.journal.remove(&id);
+                notices.remove(&id);
+            }
         }
-        match &notice {
-            Some(notice) => self.connection.journal.note(&self.lease.id, notice),
-            None => self.connection.journal.remove(&self.lease.id),
-        }
-        self.lease.state.send_modify(|state| state.notice = notice);
     }
 
     fn newest(&self) -> Held {

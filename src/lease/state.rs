@@ -1,6 +1,7 @@
 //! One open lease, as the CLI's calls and delivery see it. Its keeper does the work.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -35,6 +36,8 @@ pub struct Lease {
     /// A consumer needs a fresh credential.
     pub(super) wanted: Notify,
     pub(super) attachments: Mutex<Vec<Box<dyn Any + Send>>>,
+    /// Warnings for Close, by their ids in the ledger.
+    pub(super) notices: Mutex<BTreeMap<String, Error>>,
 }
 
 #[derive(Clone, Default)]
@@ -48,8 +51,6 @@ pub(super) struct State {
     pub attempts: u64,
     pub failure: Option<Error>,
     pub was_delivered: bool,
-    /// A warning for Close.
-    pub notice: Option<Error>,
     /// Set when the lease has ended.
     pub revocations: Option<Vec<Revocation>>,
 }
@@ -77,6 +78,7 @@ impl Lease {
             dependents: TaskTracker::new(),
             wanted: Notify::new(),
             attachments: Mutex::default(),
+            notices: Mutex::default(),
         }
     }
 

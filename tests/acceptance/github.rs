@@ -8,7 +8,7 @@ use crate::fakes::faults::Fault;
 use crate::fakes::github::{APP_ID, Github, Settings, private_key};
 use crate::fakes::relay;
 use crate::support::lifecycle::Subject;
-use crate::support::{Cli, Workspace, on_both_clis};
+use crate::support::{Cli, Workspace, eventually, on_both_clis};
 
 on_both_clis!(lifecycle, the_github_provider_outlasts_its_tokens_only_through_the_proxy);
 
@@ -172,4 +172,17 @@ fn a_token_is_handed_out_and_revoked_only_once_it_works() {
     assert!(fake.accepts(&apply.values["token"]));
     apply.finish().succeeds();
     assert_eq!(fake.alive(), 0);
+}
+
+#[test]
+fn a_reissued_token_that_never_arrived_is_reported_by_close() {
+    let workspace = Workspace::new(Cli::Terraform);
+    let (address, faults) = relay::with_faults(&Github::start(Settings::default()).1);
+    workspace.envs(variables(address)).config(config("write_token_file = true\nrenew_every = \"300ms\""));
+    let apply = workspace.consume(&[TOKEN]);
+    let lost = faults.times(1, "POST", "access_tokens", Fault::LoseReply);
+    eventually("a reply is lost", || lost.hits() > 0);
+    let earlier = faults.requests("POST", "access_tokens");
+    eventually("it has tried again", || faults.requests("POST", "access_tokens") > earlier);
+    apply.finish().succeeds().says("Warning: A credential may still be active");
 }
