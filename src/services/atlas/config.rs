@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::client::Login;
 use super::digest::Digest;
 use super::service_account::{CLIENT_ID_PREFIX, ServiceAccount};
-use crate::host::{Env, Tls, files};
+use crate::host::{Env, Tls};
 use crate::schema::Address;
 use crate::{Error, Result, Secret};
 
@@ -66,8 +66,7 @@ impl Config {
     }
 
     pub(super) fn tls(&self, env: &Env) -> Result<Tls> {
-        let ca = self.ca_cert_file.as_ref().map(|path| files::read_text("the CA file", &env.path(path)));
-        Ok(Tls { ca: ca.transpose()?, ..Tls::default() })
+        Tls::trusting(self.ca_cert_file.as_deref(), env)
     }
 
     /// The block's login or else the environment's, and never half of each.

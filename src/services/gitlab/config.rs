@@ -64,9 +64,7 @@ impl Config {
         let mut settings = self.login(env)?;
         settings.headers.extend(self.headers.into_iter().flatten());
         let tls = &mut settings.tls;
-        if let Some(path) = self.cacert_file {
-            tls.ca = Some(files::read_text("the CA file", &env.path(path))?);
-        }
+        tls.ca = Tls::trusting(self.cacert_file.as_deref(), env)?.ca.or(tls.ca.take());
         if let Some((certificate, key)) = self.client_cert.zip(self.client_key) {
             let certificate = files::read_text("the client certificate", &env.path(certificate))?;
             tls.client = Some((certificate, files::read_secret("the client key", &env.path(key))?));
