@@ -88,18 +88,20 @@ pub struct Token {
 
 impl Token {
     /// Posts a grant to a token endpoint. `remedy` says what to check if it is refused.
+    ///
+    /// Make `post` repeatable only where tokens are neither revoked nor rationed, so that one whose
+    /// reply was lost costs nothing.
     pub async fn request(post: Request, client: &ClientAuth, grant: &[(&str, &str)], remedy: &str) -> Result<Self> {
-        // A token that nobody received is of no use to anybody.
-        Self::fetch(client.form(post, grant).repeatable(true), remedy).await
+        Self::read(&client.form(post, grant).send().await?, remedy)
     }
 
-    /// Sends any request that is answered as a token endpoint would, such as a metadata server's.
-    pub async fn fetch(request: Request, remedy: &str) -> Result<Self> {
-        let reply = request.send().await?;
-        let fields = Fields::of(&reply);
+    /// Reads the reply of a token endpoint, or of a metadata server that answers like one.
+    pub fn read(reply: &Reply, remedy: &str) -> Result<Self> {
+        let fields = Fields::of(reply);
         let token = fields.text("access_token").map(|token| Secret::new(token.trim()));
         let Some(secret) = token.filter(|_| reply.is_success()) else {
-            return Err(fields.refusal(&reply, "Could not get an access token").remedy(remedy));
+            let error = fields.refusal(reply, "Could not get an access token").remedy(remedy);
+            return Err(if reply.is_success() && !fields.has_error() { error.uncertain() } else { error });
         };
         // A server that caches tokens may repeat the `expires_in` of their first issue.
         let by_duration = fields

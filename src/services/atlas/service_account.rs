@@ -10,6 +10,7 @@ use super::errors::is_unauthenticated;
 use crate::host::{Reply, Request};
 use crate::identity::jwt;
 use crate::identity::oauth2::{self, CLIENT_CREDENTIALS, ClientAuth};
+use crate::schema::rfc3339;
 use crate::{Error, Result, Secret};
 
 pub const CLIENT_ID_PREFIX: &str = "mdb_sa_id_";
@@ -27,6 +28,8 @@ struct Session {
     /// The newest comes last. Calls may still be under way with the others.
     tokens: Vec<Token>,
     refusal: Option<Error>,
+    /// When the reply to a login was last lost. Atlas may have granted that login.
+    lost_at: Option<Timestamp>,
 }
 
 struct Token {
@@ -66,7 +69,11 @@ impl ServiceAccount {
         };
         match outcome {
             Ok(token) => Ok(session.tokens.push_mut(token).secret.clone()),
-            Err(failure) => {
+            Err(mut failure) => {
+                if failure.is_uncertain() && session.refusal.is_none() {
+                    session.lost_at = Some(Timestamp::now());
+                    failure = failure.detail("Atlas may have issued a token, so the request was not repeated.");
+                }
                 session.refusal = Some(failure.clone()).filter(|failure| !failure.is_transient());
                 usable.map(|(token, _)| token).ok_or(failure)
             }
@@ -85,10 +92,18 @@ impl ServiceAccount {
     }
 
     pub async fn log_out(&self, atlas: &Atlas) -> Result<()> {
-        let tokens = std::mem::take(&mut self.session.lock().await.tokens);
+        let Session { tokens, lost_at, .. } = std::mem::take(&mut *self.session.lock().await);
         let live = tokens.iter().filter(|token| token.expires_at > Timestamp::now());
         let revoke = async |token: &Token| oauth2::revoke(endpoint(atlas, "revoke")?, &self.proof, &token.secret).await;
-        join_all(live.map(revoke)).await.into_iter().collect()
+        join_all(live.map(revoke)).await.into_iter().collect::<Result<()>>()?;
+        match lost_at.map(|time| time + USUAL_LIFE).filter(|end| *end > Timestamp::now()) {
+            Some(end) => Err(Error::new("The reply to a login was lost").detail(format!(
+                "Service account {} may have a token that cannot be revoked. It expires by {}.",
+                self.client_id,
+                rfc3339(end)
+            ))),
+            None => Ok(()),
+        }
     }
 }
 

@@ -65,7 +65,8 @@ impl Azure {
             ),
         };
         let remedy = format!("Check the tenant, the client's id and the scope, and {advice}.");
-        Token::request(self.http.post(url), &client, &[("grant_type", CLIENT_CREDENTIALS), ("scope", scope)], &remedy)
-            .await
+        // Entra's tokens cannot be revoked, so one whose reply is lost is no worse than any other.
+        let post = self.http.post(url).repeatable(true);
+        Token::request(post, &client, &[("grant_type", CLIENT_CREDENTIALS), ("scope", scope)], &remedy).await
     }
 }

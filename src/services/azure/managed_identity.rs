@@ -1,11 +1,17 @@
 //! The identity of the Azure machine or app that this runs on.
 
+use std::time::Duration;
+
+use http::StatusCode;
+
 use crate::host::{Env, Http, Tls};
 use crate::identity::oauth2::Token;
 use crate::schema::Address;
 use crate::{Error, Result, Secret};
 
 const INSTANCE_METADATA: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
+/// After a 410, Azure asks for 70 s of attempts. The last pause between two may be 30 s.
+const UPDATE_PATIENCE: Duration = Duration::from_secs(100);
 
 pub struct ManagedIdentity {
     endpoint: Address,
@@ -44,11 +50,14 @@ impl ManagedIdentity {
         if let Some(secret) = &self.app_secret {
             request = request.header("x-identity-header", secret.expose());
         }
-        Token::fetch(
-            request,
+        let mut reply = request.send().await?;
+        if reply.status == StatusCode::GONE {
+            reply = request.patience(UPDATE_PATIENCE).send().await?;
+        }
+        Token::read(
+            &reply,
             "Check that this machine has a managed identity. Set `client_id` only for one that is user-assigned.",
         )
-        .await
     }
 }
 

@@ -121,11 +121,9 @@ impl Google {
             Source::Metadata(server) => {
                 let url = server.join("computeMetadata/v1/instance/service-accounts/default/token".split('/'))?;
                 let request = self.http.get(url).query("scopes", scopes.join(",")).header("metadata-flavor", "Google");
-                let token = Token::fetch(
-                    request.timeout(METADATA_TIMEOUT),
-                    "On Google Cloud, attach a service account to this machine.",
-                )
-                .await;
+                let remedy = "On Google Cloud, attach a service account to this machine.";
+                let token =
+                    request.timeout(METADATA_TIMEOUT).send().await.and_then(|reply| Token::read(&reply, remedy));
                 token.map_err(|error| error.context("No Google login").remedy(NO_LOGIN_REMEDY))
             }
         }
@@ -133,16 +131,18 @@ impl Google {
 
     /// A call to the block's endpoint, or else to the file's URL, or else to the usual one.
     fn post(&self, endpoint: &Option<Address>, in_file: &Option<Address>, usual: &str, path: &str) -> Result<Request> {
-        Ok(self.http.post(match (endpoint, in_file) {
+        let url = match (endpoint, in_file) {
             (None, Some(url)) => url.url().clone(),
             _ => address(endpoint, usual).join([path])?,
-        }))
+        };
+        // No token is ever revoked here, so one whose reply is lost is no worse than any other.
+        Ok(self.http.post(url).repeatable(true))
     }
 
     /// Asks when a token that we were given ends.
     async fn inspect(&self, token: &Secret) -> Result<Token> {
         let post = self.post(&self.endpoints.oauth2, &None, OAUTH2, "tokeninfo")?;
-        let reply = post.form(&[("access_token", token.expose())]).repeatable(true).send().await?;
+        let reply = post.form(&[("access_token", token.expose())]).send().await?;
         let reply = reply.success("Google does not know the access token").map_err(|error| {
             error.remedy(
                 "It may have expired. Give a new one or, better, credentials from which tokens can be reissued.",

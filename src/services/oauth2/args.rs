@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::host::{Env, Http, sha256_hex};
+use crate::host::{Env, Request, sha256_hex};
 use crate::identity::ci_oidc::Oidc;
 use crate::identity::jwt::SigningKey;
 use crate::identity::oauth2::{self, ClientAuth, Token};
@@ -100,9 +100,13 @@ impl Args {
         }
     }
 
-    pub(super) async fn request_token(&self, http: &Http, env: &Env) -> Result<Token> {
-        let (client, subject) = tokio::try_join!(self.client(env), self.subject_token(env))?;
-        let grant = self.grant(subject.as_ref());
+    pub(super) async fn request_token(
+        &self,
+        post: Request,
+        client: &ClientAuth,
+        subject: Option<&Secret>,
+    ) -> Result<Token> {
+        let grant = self.grant(subject);
         let grant: Vec<_> = grant.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
         let mut remedy = String::from(
             "Check `token_url`, the credentials, and that the client may have this grant and these scopes.",
@@ -110,7 +114,7 @@ impl Args {
         if matches!(client, ClientAuth::Basic { .. }) {
             remedy.push_str(" Some servers need `client_auth = \"form\"` or `\"raw_basic\"`.");
         }
-        Token::request(http.post(self.token_url.url().clone()), &client, &grant, &remedy).await
+        Token::request(post, client, &grant, &remedy).await
     }
 
     /// The client's proof for one request.
@@ -165,7 +169,7 @@ impl Args {
         })
     }
 
-    async fn subject_token(&self, env: &Env) -> Result<Option<Secret>> {
+    pub(super) async fn subject_token(&self, env: &Env) -> Result<Option<Secret>> {
         match &self.exchange {
             Some(Exchange { oidc: Some(oidc), .. }) => oidc.token(env, None).await.map(Some),
             exchange => Ok(exchange.as_ref().and_then(|exchange| exchange.subject_token.clone())),

@@ -22,6 +22,9 @@ const UNSTATED_LIFE: SignedDuration = SignedDuration::from_mins(15);
 ///
 /// With `reuse`, the server is not asked whether the kept token still works. Runs share a token
 /// if they send the same request with the same secrets.
+///
+/// With `revocation_url` or `reuse`, a request that may have worked is not repeated: after a lost
+/// reply or a server error, opening fails and says that a token may exist.
 #[derive(JsonSchema)]
 pub struct Oauth2Token;
 
@@ -33,8 +36,8 @@ pub struct Output {
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Handle {
-    /// Tokens have no id, so this stands in for one: the start of its SHA-256.
-    fingerprint: String,
+    /// Tokens have no id, so this stands in for one: the start of its SHA-256. None until it arrives.
+    fingerprint: Option<String>,
     server: String,
     client_id: Option<String>,
     is_revocable: bool,
@@ -49,10 +52,26 @@ struct Live {
     http: Http,
 }
 
+impl Handle {
+    fn intent(args: &Args) -> Self {
+        Self {
+            fingerprint: None,
+            server: args.token_url.to_string(),
+            client_id: args.client_id.clone(),
+            is_revocable: args.revocation_url.is_some(),
+            expires: false,
+            live: None,
+        }
+    }
+}
+
 impl lease::Handle for Handle {
     fn describe(&self) -> String {
         let client = self.client_id.as_ref().map(|id| format!(" for client {id}")).unwrap_or_default();
-        format!("OAuth2 token sha256:{}{client} at {}", self.fingerprint, self.server)
+        match &self.fingerprint {
+            Some(fingerprint) => format!("OAuth2 token sha256:{fingerprint}{client} at {}", self.server),
+            None => format!("An OAuth2 token{client} at {}", self.server),
+        }
     }
 
     fn removal(&self) -> String {
@@ -69,7 +88,7 @@ impl Kind for Oauth2Token {
     const NAME: &str = "oauth2_token";
     const RENEWAL: Renewal = Renewal::Reissue;
     const CLOSING: Closing = Closing::Revokes(
-        "With `revocation_url`, closing revokes every token that was issued; without it, they work until they expire. \
+        "With `revocation_url`, closing revokes every access token that was issued; without it, they work until they expire. \
          An API that checks JWTs by itself accepts a revoked one until then too. Revoking takes the token, which is \
          not stored, so if the provider itself is killed, later runs can only report it.",
     );
@@ -85,14 +104,28 @@ impl Kind for Oauth2Token {
         args.check()
     }
 
-    async fn issue(oauth2: &Oauth2, args: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
+    async fn issue(oauth2: &Oauth2, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
         let http = oauth2.http(args.ca_cert_file.as_deref())?;
-        let token = args.request_token(&http, &oauth2.env).await?;
+        let (client, subject) = tokio::try_join!(args.client(&oauth2.env), args.subject_token(&oauth2.env))?;
+        // `reuse` keeps a token, and is for servers that ration them.
+        let each_token_counts = args.revocation_url.is_some() || terms.is_kept();
+        let post = http.post(args.token_url.url().clone()).repeatable(!each_token_counts);
+        terms.intend(&Handle::intent(args), None);
+        let token = args.request_token(post, &client, subject.as_ref()).await.map_err(|error| {
+            if each_token_counts && error.is_uncertain() {
+                error.detail("The server may have issued a token, so the request was not repeated.")
+            } else {
+                error
+            }
+        })?;
         let renew_by = token.expires_at.or(Some(Timestamp::now() + UNSTATED_LIFE));
         Ok(issued(token.secret, Life { expires_at: token.expires_at, renew_by }, args, http))
     }
 
     async fn revoke(oauth2: &Oauth2, handle: &Handle) -> Result<()> {
+        if handle.fingerprint.is_none() {
+            return Err(Error::new("Revoking it takes the token, which never arrived").untraceable());
+        }
         let Some((live, url)) = handle.live.as_ref().and_then(|live| Some((live, live.args.revocation_url.as_ref()?)))
         else {
             let lost = Error::new("Only the process that got the token could revoke it");
@@ -116,12 +149,10 @@ impl Kind for Oauth2Token {
 
 fn issued(token: Secret, life: Life, args: &Args, http: Http) -> Issued<Oauth2Token> {
     let handle = Handle {
-        fingerprint: sha256_hex(token.expose())[..12].into(),
-        server: args.token_url.to_string(),
-        client_id: args.client_id.clone(),
-        is_revocable: args.revocation_url.is_some(),
+        fingerprint: Some(sha256_hex(token.expose())[..12].into()),
         expires: life.expires_at.is_some(),
         live: Some(Arc::new(Live { token: token.clone(), args: args.clone(), http })),
+        ..Handle::intent(args)
     };
     Issued { output: Output { token: token.reveal() }, handle, life, bearer: Some(token) }
 }

@@ -41,6 +41,16 @@ fn a_token_is_replaced_when_it_runs_out_or_is_rejected() {
 }
 
 #[test]
+fn a_lost_login_is_reported_and_not_repeated() {
+    let atlas = Atlas::start();
+    let (workspace, account) = (atlas.workspace(Cli::Terraform, key("")), atlas.org().add_account(&["ORG_OWNER"]));
+    atlas.faults.times(1, "POST", "oauth/token", Fault::LoseReply);
+    use_account(&workspace, &account).plan().fails().says("Atlas may have issued a token");
+    assert_eq!(atlas.faults.requests("POST", "oauth/token"), 1);
+    workspace.plan().succeeds().says(&format!("Service account {} may have a token", account.client_id));
+}
+
+#[test]
 fn an_access_token_is_used_as_it_is_and_never_revoked() {
     let atlas = Atlas::start();
     let account = atlas.org().add_account(&["ORG_OWNER"]);

@@ -107,6 +107,19 @@ fn copes_with_an_old_azure_cli_and_explains_a_failing_one() {
 }
 
 #[test]
+fn waits_for_the_metadata_service_to_be_updated() {
+    let entra = Entra::start(3599);
+    let workspace = workspace(Cli::Terraform, &entra, &[]);
+    let updating = entra.faults.always("GET", "metadata", Fault::Answer(410, json!({})));
+    let mut plan = workspace.config(lease("it", "use_msi = true")).spawn(&["plan"]);
+    plan.until("the provider asks", |_| updating.hits() > 0);
+    // Other faults are given up on after 5 s.
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    updating.lift();
+    plan.wait().succeeds();
+}
+
+#[test]
 fn a_resource_without_default_is_no_scope() {
     let workspace = workspace(Cli::Terraform, &Entra::start(3599), &[]);
     let with_scope = |scope| workspace.config(lease("it", "").replace("aks", scope)).validate();

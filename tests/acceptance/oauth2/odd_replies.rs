@@ -7,7 +7,11 @@ use crate::fakes::github_actions::job_token;
 use crate::fakes::oauth2::Scripted;
 use crate::support::{Cli, Workspace, on_both_clis};
 
-on_both_clis!(reads_a_life_however_it_is_given, explains_a_reply_without_quoting_secrets);
+on_both_clis!(
+    a_lost_token_is_reported_and_not_asked_for_again,
+    reads_a_life_however_it_is_given,
+    explains_a_reply_without_quoting_secrets
+);
 
 const SECRET: &str = "secret+of/the-client";
 
@@ -92,11 +96,51 @@ fn rides_out_a_busy_server() {
     let revocation = format!("revocation_url = {:?}", server.answer("revoke", 200, ""));
     // The wait is longer than the token's life, which starts only after it.
     server.faults.times(4, "POST", "token", Fault::RateLimit);
-    server.faults.times(1, "POST", "token", Fault::Answer(502, json!({})));
     server.faults.times(2, "POST", "revoke", Fault::Answer(503, json!({})));
     Workspace::new(Cli::Terraform).config(lease_at("it", &url, &revocation)).plan().succeeds();
     assert_eq!(server.requests("token").len(), 1);
     assert_eq!(server.requests("revoke")[0]["token"], "the-token");
+}
+
+fn a_lost_token_is_reported_and_not_asked_for_again(cli: Cli) {
+    let server = Scripted::start();
+    let workspace = Workspace::new(cli);
+    let plan = |more: &str| {
+        let url = server.answer("token", 200, json!({ "access_token": "the-token", "expires_in": 3600 }));
+        server.faults.times(1, "POST", "token", Fault::LoseReply);
+        workspace.config(lease_at("it", &url, more)).plan()
+    };
+    plan(&format!("revocation_url = {:?}", server.answer("revoke", 200, "")))
+        .fails()
+        .says("A credential may still be active")
+        .says("An OAuth2 token for client ci at");
+    assert_eq!(server.requests("token").len(), 1);
+
+    plan("reuse = true").fails().says("The server may have issued a token").never_says("earlier run");
+    assert_eq!(server.requests("token").len(), 1);
+
+    // These tokens are all left to expire.
+    plan("").succeeds().never_says("Warning");
+    assert_eq!(server.requests("token").len(), 2);
+}
+
+#[test]
+fn a_request_that_made_no_token_raises_no_alarm() {
+    let (server, job) = (Scripted::start(), Scripted::start());
+    let url = server.answer("token", 401, json!({ "error": "invalid_client" }));
+    let revocation = format!("revocation_url = {:?}", server.answer("revoke", 200, ""));
+    job.faults.always("", "", Fault::Answer(500, json!({})));
+    let unsent = lease("unsent", &format!("token_url = {url:?}\n{revocation}\noidc {{}}"));
+    let workspace = Workspace::new(Cli::Terraform);
+    workspace
+        .env("ACTIONS_ID_TOKEN_REQUEST_URL", format!("{}/job", job.address))
+        .env("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "of-the-job");
+    (workspace.config(lease_at("refused", &url, &revocation) + &unsent).plan().fails())
+        .says("invalid_client")
+        .says("Could not get the job's OIDC token")
+        .never_says("may have issued")
+        .never_says("may still be active");
+    workspace.lease(&["status"]).succeeds().says("Nothing was left behind");
 }
 
 #[test]
