@@ -1,4 +1,5 @@
 mod odd_replies;
+mod proxy;
 mod real_server;
 mod requests;
 
