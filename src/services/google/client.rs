@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::Header;
 use serde::Deserialize;
@@ -10,7 +11,7 @@ use serde_json::{Value as Json, json};
 use url::Url;
 
 use super::config::{Config, Endpoints, NO_LOGIN_REMEDY};
-use super::credentials::{Impersonation, Login, Source};
+use super::credentials::{Impersonation, Login, Source, account_in};
 use crate::host::{Env, Http, Reply, Request, Tls};
 use crate::identity::oauth2::{ClientAuth, Token};
 use crate::lease::Service;
@@ -139,15 +140,14 @@ impl Google {
         Ok(self.http.post(url).repeatable(true))
     }
 
-    /// Asks when a token that we were given ends.
+    /// Asks when a token that we were given ends. Google does not tell that of every type that works.
     async fn inspect(&self, token: &Secret) -> Result<Token> {
         let post = self.post(&self.endpoints.oauth2, &None, OAUTH2, "tokeninfo")?;
         let reply = post.form(&[("access_token", token.expose())]).send().await?;
-        let reply = reply.success("Google does not know the access token").map_err(|error| {
-            error.remedy(
-                "It may have expired. Give a new one or, better, credentials from which tokens can be reissued.",
-            )
-        })?;
+        if reply.status == StatusCode::BAD_REQUEST {
+            return Ok(Token { secret: token.clone(), expires_at: None });
+        }
+        let reply = reply.success("Could not learn when the access token expires")?;
         let left = reply.json::<Json>()?["expires_in"].as_str().and_then(|seconds| seconds.parse().ok());
         let expires_at = left.and_then(|seconds| reply.sent_at.checked_add(SignedDuration::from_secs(seconds)).ok());
         Ok(Token { secret: token.clone(), expires_at })
@@ -186,7 +186,7 @@ fn address(endpoint: &Option<Address>, usual: &str) -> Address {
 }
 
 fn impersonation_refused(reply: &Reply, step: &Impersonation) -> Error {
-    let account = step.url.path().rsplit('/').next().unwrap_or_default().trim_end_matches(":generateAccessToken");
+    let account = account_in(step.url.path());
     let body: Json = reply.json().unwrap_or_default();
     let message = body["error"]["message"].as_str().map_or(reply.text(), Into::into);
     reply.error_saying(format!("Could not impersonate {account}"), message).remedy(match reply.status.as_u16() {

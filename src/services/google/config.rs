@@ -23,8 +23,16 @@ const CREDENTIALS_VARIABLES: &[&str] = &["GOOGLE_CREDENTIALS", "GOOGLE_CLOUD_KEY
 /// set. `NO_GCE_CHECK=true` rules out the last.
 ///
 /// Credentials may be a service account's key, a user's login, an impersonated service account, or
-/// an external account that reads its token from a file or a URL. External accounts that use AWS, a
-/// certificate or a program are not supported, nor are universes other than `googleapis.com`.
+/// an external account with one of these sources:
+///
+/// | Source | Needs |
+/// |---|---|
+/// | A file or a URL | Nothing more |
+/// | AWS | `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or an EC2 instance's role. As in Google's libraries, profiles are not read |
+/// | A program | `GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES=1`. It gets no terminal |
+///
+/// External accounts that use a certificate are not supported, nor are universes other than
+/// `googleapis.com`.
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(extend("at_most_one_of" = [["credentials", "access_token", "workload_identity_provider"]]))]
 #[schemars(extend("requires" = [["oidc", "workload_identity_provider"]]))]

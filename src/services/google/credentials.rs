@@ -90,7 +90,12 @@ impl Login {
     }
 }
 
-const IMPERSONATION_URL: &str = "service_account_impersonation_url";
+pub const IMPERSONATION_URL: &str = "service_account_impersonation_url";
+
+/// The service account that such a URL names.
+pub fn account_in(url: &str) -> &str {
+    url.rsplit('/').next().unwrap_or_default().trim_end_matches(":generateAccessToken")
+}
 
 /// An object in a credentials file. Its errors name fields and never quote their values.
 #[derive(Clone, Copy)]

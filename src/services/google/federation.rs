@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::{Value as Json, json};
 
+use super::aws_source::AwsSource;
 use super::credentials::Object;
+use super::executable::Executable;
 use crate::host::{Env, Http, Request, Tls, files};
 use crate::identity::ci_oidc::Oidc;
 use crate::identity::jwt;
@@ -30,6 +32,8 @@ enum Subject {
     CiJob(Oidc),
     File(PathBuf, Option<String>),
     Url(Box<Request>, Option<String>),
+    Aws(AwsSource),
+    Executable(Executable),
 }
 
 impl Federation {
@@ -59,7 +63,7 @@ impl Federation {
         Ok(Self {
             token_url: file.address("token_url")?,
             audience: file.text("audience")?.into(),
-            subject: Subject::of(file.object("credential_source")?)?,
+            subject: Subject::of(file)?,
             subject_type: file.text("subject_token_type")?.into(),
             client,
             user_project,
@@ -67,7 +71,7 @@ impl Federation {
     }
 
     pub async fn exchange(&self, post: Request, scope: &str, env: &Env) -> Result<Token> {
-        let subject = self.subject.read(env, &format!("https:{}", self.audience)).await?;
+        let subject = self.subject.read(env, &self.audience).await?;
         let options = self.user_project.as_ref().map(|project| json!({ "userProject": project }).to_string());
         let mut grant = vec![
             ("grant_type", oauth2::TOKEN_EXCHANGE),
@@ -86,7 +90,8 @@ impl Federation {
 }
 
 impl Subject {
-    fn of(source: Object) -> Result<Self> {
+    fn of(file: Object) -> Result<Self> {
+        let source = file.object("credential_source")?;
         let field = match source.object("format") {
             Ok(format) if format.optional("type").is_some_and(|name| name.eq_ignore_ascii_case("json")) => {
                 Some(format.text("subject_token_field_name")?.into())
@@ -95,14 +100,17 @@ impl Subject {
         };
         // An AWS source has a `url` too, which is not where a token is.
         if source.optional("environment_id").is_some() {
-            return Err(source.unsupported("an external account on AWS"));
+            return AwsSource::of(source).map(Self::Aws);
         }
         if let Some(path) = source.optional("file") {
             return Ok(Self::File(path.into(), field));
         }
+        if let Ok(executable) = source.object("executable") {
+            return Executable::of(file, executable).map(Self::Executable);
+        }
         let url = source
             .address("url")?
-            .ok_or_else(|| source.unsupported("a `credential_source` with no `file` or `url`"))?;
+            .ok_or_else(|| source.unsupported("a `credential_source` with no `file`, `url` or `executable`"))?;
         let mut request = Http::new("the external account's issuer", &Tls::default())?.get(url.url().clone());
         for (name, value) in source.json["headers"].as_object().into_iter().flatten() {
             let value = value.as_str().ok_or_else(|| source.invalid("a value in `headers` is not a string"))?;
@@ -115,7 +123,9 @@ impl Subject {
     async fn read(&self, env: &Env, audience: &str) -> Result<Secret> {
         const FAILED: &str = "Could not get the external account's token";
         let (contents, field) = match self {
-            Self::CiJob(oidc) => return oidc.token(env, Some(audience)).await,
+            Self::CiJob(oidc) => return oidc.token(env, Some(&format!("https:{audience}"))).await,
+            Self::Aws(aws) => return aws.token(env, audience).await,
+            Self::Executable(executable) => return executable.token(env).await,
             Self::File(path, field) => (files::read_secret("the external account's token", path)?, field),
             Self::Url(request, field) => (Secret::new(request.send().await?.success(FAILED)?.text().trim()), field),
         };

@@ -1,8 +1,10 @@
 //! Google Cloud.
 
+mod aws_source;
 mod client;
 mod config;
 mod credentials;
+mod executable;
 mod federation;
 mod token;
 

@@ -65,13 +65,22 @@ impl Kind for GoogleToken {
         Ok(())
     }
 
-    async fn issue(google: &Google, args: &Args, _: &Terms<Self>) -> Result<Issued<Self>> {
+    async fn issue(google: &Google, args: &Args, terms: &Terms<Self>) -> Result<Issued<Self>> {
         let chain = args.chain(google)?;
         let is_given = chain.is_empty() && matches!(google.login.source, Source::AccessToken(_));
         if is_given && args.scopes.is_some() {
             return Err(needs_impersonation("scopes", "An access token that you give keeps the scopes that it has."));
         }
         let token = google.token(&chain, args.scopes.as_deref()).await?;
+        if is_given && token.expires_at.is_none() {
+            terms.warn(
+                Error::new("Google does not know the access token")
+                    .detail("It has expired, or is of a type that Google cannot look up. It is passed on as it is.")
+                    .remedy(
+                        "If it is refused, give a new one or, better, credentials from which tokens can be reissued.",
+                    ),
+            );
+        }
         let life = if is_given { Life::fixed(token.expires_at) } else { Life::until(token.expires_at) };
         Ok(Issued { output: Output { token: token.secret.reveal() }, handle: (), life, bearer: Some(token.secret) })
     }

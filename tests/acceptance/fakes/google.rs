@@ -1,7 +1,7 @@
 //! Google's token endpoints, IAM Credentials and a metadata server.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use axum::extract::{Form, Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
@@ -11,6 +11,7 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::aws::Aws;
 use super::faults::Faults;
 use super::github_actions;
 use super::keys::RsaKey;
@@ -30,6 +31,7 @@ pub const DEPLOYER: &str = "deployer@acme.iam.gserviceaccount.com";
 pub const ADMIN: &str = "admin@acme.iam.gserviceaccount.com";
 
 pub const PROVIDER: &str = "projects/1/locations/global/workloadIdentityPools/ci/providers/github";
+pub const AWS_REQUEST: &str = "urn:ietf:params:aws:token-type:aws4_request";
 pub const REFRESH_TOKEN: &str = "1//refresh-token-of-the-user";
 const GCLOUD: (&str, &str) = ("gcloud-id", "gcloud-secret");
 
@@ -39,11 +41,14 @@ pub struct Google {
     pub address: String,
     pub tokens: Tokens,
     pub faults: Faults,
+    /// The account that the pool trusts, if a test sets one.
+    pub aws: Arc<OnceLock<Aws>>,
 }
 
 struct Cloud {
     tokens: Tokens,
     life: i64,
+    aws: Arc<OnceLock<Aws>>,
 }
 
 type Shared = State<Arc<Cloud>>;
@@ -54,6 +59,7 @@ impl Google {
     /// `life` is in seconds, for the tokens whose life the caller cannot choose.
     pub fn start(life: i64) -> Self {
         let (tokens, faults) = (Tokens::default(), Faults::default());
+        let aws = Arc::new(OnceLock::new());
         let router = Router::new()
             .route("/oauth2/token", post(token))
             .route("/oauth2/tokeninfo", post(token_info))
@@ -61,8 +67,8 @@ impl Google {
             .route("/sts/v1/oauthtoken", post(workforce_refresh))
             .route("/iam/v1/projects/-/serviceAccounts/{call}", post(impersonate))
             .route("/computeMetadata/v1/instance/service-accounts/default/token", get(metadata))
-            .with_state(Arc::new(Cloud { tokens: tokens.clone(), life }));
-        Self { address: serve(faults.around(router)), tokens, faults }
+            .with_state(Arc::new(Cloud { tokens: tokens.clone(), life, aws: aws.clone() }));
+        Self { address: serve(faults.around(router)), tokens, faults, aws }
     }
 
     /// A provider block that sends every call here.
@@ -186,7 +192,6 @@ async fn exchange(State(cloud): Shared, Form(form): Form<Fields>) -> Answer {
     for (name, expected) in [
         ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
         ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
-        ("subject_token_type", "urn:ietf:params:oauth:token-type:jwt"),
         ("audience", &audience),
     ] {
         if field(&form, name) != expected {
@@ -194,6 +199,15 @@ async fn exchange(State(cloud): Shared, Form(form): Form<Fields>) -> Answer {
         }
     }
     let subject = field(&form, "subject_token");
+    match field(&form, "subject_token_type") {
+        "urn:ietf:params:oauth:token-type:jwt" => {}
+        AWS_REQUEST => {
+            let who = cloud.aws.get().and_then(|aws| aws.google_user(subject, &audience));
+            let who = who.ok_or_else(|| refusal("invalid_grant", "Received invalid AWS response"))?;
+            return cloud.grant(&who, field(&form, "scope"));
+        }
+        _ => return Err(refusal("invalid_request", "Invalid value for \"subject_token_type\".")),
+    }
     let claims = github_actions::KEY.verify(subject, &format!("https:{audience}")).ok_or_else(|| {
         refusal("invalid_grant", &format!("The audience in ID Token {subject} does not match the expected audience."))
     })?;

@@ -1,3 +1,4 @@
+mod external_accounts;
 mod lifecycle;
 mod logins;
 mod refusals;

@@ -20,7 +20,6 @@ fn a_refused_login_is_explained_and_no_other_is_tried(cli: Cli) {
         lease("forbidden", &format!("impersonate_service_account = {ADMIN:?}"), &key),
         lease("too_long", &format!("impersonate_service_account = {DEPLOYER:?}\nttl = \"2h\""), &key),
         lease("audience", "", &format!("workload_identity_provider = {PROVIDER:?}\noidc {{ audience = \"other\" }}")),
-        lease("expired", "", r#"access_token = "an-expired-token""#),
     ];
     (workspace.envs(job.env()).config(config.concat()).plan().fails())
         .says("(invalid_rapt)")
@@ -29,8 +28,7 @@ fn a_refused_login_is_explained_and_no_other_is_tried(cli: Cli) {
         .says(&format!("Could not impersonate {ADMIN}"))
         .says("roles/iam.serviceAccountTokenCreator")
         .says("iam.allowServiceAccountCredentialLifetimeExtension")
-        .says("The audience in ID Token [redacted] does not match")
-        .says("Google does not know the access token");
+        .says("The audience in ID Token [redacted] does not match");
     assert_eq!(google.faults.requests("", "computeMetadata"), 0);
 }
 
@@ -44,7 +42,7 @@ fn bad_settings_are_named_without_quoting_a_key_or_calling_google() {
         lease(name, "", &credentials(&workspace, name, file))
     };
     let (key, encoded) = (google.key_file().to_string(), BASE64_STANDARD.encode(google.key_file().to_string()));
-    let on_aws = google.external_account_file(json!({ "environment_id": "aws1", "url": google.address }));
+    let on_aws = google.external_account_file(json!({ "environment_id": "aws2", "url": google.address }));
     let config = [
         lease("cut", "", &credentials(&workspace, "cut", &key[..key.len() / 2])),
         lease("encoded", "", &format!("credentials = {encoded:?}")),
@@ -65,7 +63,7 @@ fn bad_settings_are_named_without_quoting_a_key_or_calling_google() {
         .says("`private_key` is not a private key")
         .says("credentials of this `type`")
         .says("a `universe_domain` other than")
-        .says("an external account on AWS")
+        .says("an `environment_id` other than aws1")
         .says("Invalid workload identity provider")
         .says("or remove `ttl`")
         .says("or remove `delegates`")
@@ -73,6 +71,16 @@ fn bad_settings_are_named_without_quoting_a_key_or_calling_google() {
         .never_says(&encoded[..40])
         .never_says(ROBOT_KEY.private_pem().lines().nth(1).unwrap());
     assert_eq!(google.faults.requests("", ""), 0);
+}
+
+#[test]
+fn a_given_token_that_google_cannot_look_up_is_passed_on_with_a_warning() {
+    let google = Google::start(3600);
+    let workspace = workspace(Cli::Terraform, &google, &[]);
+    workspace.env("GOOGLE_OAUTH_ACCESS_TOKEN", "a-federated-token").config(lease("it", "", ""));
+    let consumer = workspace.consume_results("lease_google_token", &["it"], &["token", "expires_at"]);
+    assert_eq!(consumer.values, [("it.token".into(), "a-federated-token".into())].into());
+    consumer.finish().succeeds().says("Google does not know the access token");
 }
 
 #[test]

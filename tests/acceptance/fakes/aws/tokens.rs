@@ -40,6 +40,29 @@ impl Aws {
         Some(self.account().authenticate(&request, "sts").ok().filter(|_| is_well_formed)?.arn)
     }
 
+    /// The ARN that Google takes a federated token for: a signed GetCallerIdentity, as escaped JSON.
+    pub fn google_user(&self, token: &str, audience: &str) -> Option<String> {
+        let (json, _) = url::form_urlencoded::parse(token.as_bytes()).next()?;
+        let call: serde_json::Value = serde_json::from_str(&json).ok()?;
+        let url: url::Url = call["url"].as_str()?.parse().ok()?;
+        let headers = (call["headers"].as_array()?.iter())
+            .map(|header| Some((header["key"].as_str()?.to_lowercase(), header["value"].as_str()?.into())));
+        let request = Request {
+            method: call["method"].as_str()?.into(),
+            path: url.path().into(),
+            query: url.query()?.into(),
+            headers: headers.collect::<Option<_>>()?,
+            body: String::new(),
+        };
+        let (claim, host) = (request.claim()?, request.headers.get("host")?);
+        let is_well_formed = *host == format!("sts.{}.amazonaws.com", claim.region)
+            && url.host_str()? == host
+            && request.query == "Action=GetCallerIdentity&Version=2011-06-15"
+            && claim.signs("x-goog-cloud-target-resource")
+            && request.headers["x-goog-cloud-target-resource"] == audience;
+        Some(self.account().authenticate(&request, "sts").ok().filter(|_| is_well_formed)?.arn)
+    }
+
     /// For a cluster's token webhook.
     pub fn reviewer(&self, cluster: &'static str) -> impl Fn(&str) -> Option<String> + use<> {
         let aws = self.clone();
