@@ -85,7 +85,7 @@ impl Config {
         };
         self.own_login().or_else(|| from_env().own_login()).unwrap_or_else(|| {
             Err(Error::new("No Atlas login").remedy(
-                "Set MONGODB_ATLAS_CLIENT_ID and MONGODB_ATLAS_CLIENT_SECRET, or MONGODB_ATLAS_PUBLIC_API_KEY and MONGODB_ATLAS_PRIVATE_API_KEY, or give a login in an `atlas` block. A block with its own address does not inherit the provider's login.",
+                "Set MONGODB_ATLAS_CLIENT_ID and MONGODB_ATLAS_CLIENT_SECRET, or MONGODB_ATLAS_PUBLIC_API_KEY and MONGODB_ATLAS_PRIVATE_API_KEY, or give a login in an `atlas` block.",
             ))
         })
     }
