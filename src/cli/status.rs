@@ -11,6 +11,8 @@ use crate::lease::ledger::{Entry, Journal, Ledger, Scope};
 use crate::lease::reuse::Store;
 use crate::schema::rfc3339;
 
+pub const NEEDS_SECRET: &str = "No sweep can revoke it: that takes the token itself, which is not stored.";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Print JSON instead of a table
@@ -51,6 +53,8 @@ pub struct Row {
     /// Why it was not revoked, or the notice's text.
     pub detail: Option<String>,
     pub removal: Option<String>,
+    /// No sweep can revoke it.
+    pub needs_secret: bool,
 }
 
 fn in_seconds<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -67,6 +71,7 @@ pub fn rows(env: &Env) -> Vec<Row> {
                 description: path.display().to_string(),
                 expires_at: None,
                 detail: Some(format!("It may list credentials, but cannot be read: {error}.")),
+                needs_secret: false,
                 removal: None,
             })
         });
@@ -81,7 +86,8 @@ pub fn rows(env: &Env) -> Vec<Row> {
                     scope,
                     description: owed.credential,
                     expires_at: owed.expires_at,
-                    detail: owed.failure,
+                    detail: owed.failure.or((owed.needs_secret && contents.is_abandoned).then(|| NEEDS_SECRET.into())),
+                    needs_secret: owed.needs_secret,
                     removal: Some(owed.removal),
                 }),
                 Entry::Notice { summary, detail } => rows.push(Row {
@@ -90,6 +96,7 @@ pub fn rows(env: &Env) -> Vec<Row> {
                     description: summary,
                     expires_at: None,
                     detail: Some(detail),
+                    needs_secret: false,
                     removal: None,
                 }),
             }
@@ -101,6 +108,7 @@ pub fn rows(env: &Env) -> Vec<Row> {
         description: label.credential,
         expires_at: Some(label.expires_at),
         detail: None,
+        needs_secret: false,
         removal: Some(label.removal),
     }));
     rows.sort();
@@ -111,8 +119,10 @@ pub fn run(args: Args, env: &Env) -> Result<Report> {
     Ledger::new(env).check()?;
     let rows = rows(env);
     let is_clean = rows.iter().all(|row| row.state != State::LeftBehind);
-    let verdict = if !is_clean {
+    let verdict = if rows.iter().any(|row| row.state == State::LeftBehind && !row.needs_secret) {
         "To revoke what was left behind, run: terraform-provider-lease sweep"
+    } else if !is_clean {
+        "No sweep can revoke what was left behind."
     } else if rows.iter().any(|row| row.state == State::Unreadable) {
         "Nothing else was left behind."
     } else {
@@ -141,6 +151,8 @@ pub fn table(rows: &[Row]) -> String {
             State::Reused => ("reused", "never"),
             State::Notice => ("notice", "-"),
         };
+        // Such a token has no expiry only where its issuer named none.
+        let no_expiry = if row.needs_secret { "unknown" } else { no_expiry };
         let expiry = row.expires_at.map_or(no_expiry.into(), rfc3339);
         table += &line(state, &expiry, &row.scope.address, &row.description);
         let notes = row.detail.iter().chain(row.removal.iter().filter(|_| row.state.needs_sweep()));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use super::Report;
-use super::status::{Row, State, rows, table};
+use super::status::{NEEDS_SECRET, Row, State, rows, table};
 use crate::host::Env;
 use crate::lease::Connection;
 use crate::lease::ledger::{Ledger, Scope};
@@ -83,19 +83,20 @@ impl Account {
     /// The rows of one connection, in a dry run or because of an `obstacle`.
     fn add_untried(&mut self, mut rows: Vec<Row>, obstacle: Option<Error>) {
         rows.retain(|row| row.state == State::LeftBehind);
-        if let Some((obstacle, row)) = obstacle.as_ref().zip(rows.first()) {
+        if let Some((obstacle, row)) = obstacle.as_ref().zip(rows.iter().find(|row| !row.needs_secret)) {
             self.lines.push(format!("Cannot sweep {}", row.scope.address));
             self.lines.extend(indented(&obstacle.to_string()));
         }
         for row in rows {
             self.has_left_any = true;
-            match obstacle {
-                None => self.add("Would revoke", row.description, ""),
-                Some(_) => {
-                    let explanation =
-                        format!("{}\n{}", expiry_in_words(row.expires_at), row.removal.unwrap_or_default());
-                    self.add("Left", row.description, &explanation);
-                }
+            let removal = row.removal.unwrap_or_default();
+            if row.needs_secret {
+                let end = row.expires_at.map(|end| expiry_in_words(Some(end))).unwrap_or_default();
+                self.add("Left", row.description, &format!("{end}\n{NEEDS_SECRET}\n{removal}"));
+            } else if obstacle.is_some() {
+                self.add("Left", row.description, &format!("{}\n{removal}", expiry_in_words(row.expires_at)));
+            } else {
+                self.add("Would revoke", row.description, "");
             }
         }
     }

@@ -66,6 +66,7 @@ pub trait Credential: Send + Sync {
     fn is_revocable(&self) -> bool;
     fn outlasts_expiry(&self) -> bool;
     fn ends_by_itself(&self) -> bool;
+    fn needs_secret(&self) -> bool;
     fn to_json(&self) -> Json;
     async fn extend(&self) -> Result<Life>;
     async fn revoke(&self) -> Result<()>;
@@ -189,6 +190,10 @@ impl<K: Kind> Credential for Typed<K> {
 
     fn ends_by_itself(&self) -> bool {
         K::Handle::ENDS_BY_ITSELF
+    }
+
+    fn needs_secret(&self) -> bool {
+        K::Handle::NEEDS_SECRET
     }
 
     fn to_json(&self) -> Json {

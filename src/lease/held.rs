@@ -29,6 +29,7 @@ impl Held {
             removal: self.credential.removal(),
             expires_at: self.expires_at.filter(|_| !failure.is_some_and(|failure| self.outlives_expiry(failure))),
             outlasts_expiry: self.credential.outlasts_expiry(),
+            needs_secret: self.credential.needs_secret(),
             failure: failure.map(Error::cause),
             handle: self.credential.to_json(),
         };

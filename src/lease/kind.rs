@@ -135,6 +135,8 @@ pub struct Cluster {
 pub trait Handle: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Whether expiry leaves an object behind that `revoke` removes.
     const OUTLASTS_EXPIRY: bool = false;
+    /// Whether revoking takes the secret itself, so that no later process can.
+    const NEEDS_SECRET: bool = false;
 
     /// False where expiry is only the service's cue to revoke, which takes a service that works.
     const ENDS_BY_ITSELF: bool = true;

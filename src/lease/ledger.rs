@@ -54,6 +54,8 @@ pub struct Owed {
     pub expires_at: Option<Timestamp>,
     /// Expiry leaves an object behind, which revoking removes.
     pub outlasts_expiry: bool,
+    /// Only the process that got it could revoke it.
+    pub needs_secret: bool,
     pub failure: Option<String>,
     pub handle: serde_json::Value,
 }

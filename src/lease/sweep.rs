@@ -175,7 +175,7 @@ pub(super) async fn before_open(ledger: &Ledger, connection: &Arc<Connection>, k
             Finding::Revoked(_) => {}
             Finding::Notice(notice) => notices.entry(notice.summary().into()).or_default().push(notice.explanation()),
             Finding::Left(owed, failure) => {
-                can_retry |= !failure.is_untraceable();
+                can_retry |= !owed.needs_secret && !failure.is_untraceable();
                 left.push(format!("{}. {}", owed.credential, owed.explain(&failure)));
             }
         }

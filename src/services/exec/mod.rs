@@ -60,6 +60,8 @@ pub struct Handle {
 }
 
 impl lease::Handle for Handle {
+    const NEEDS_SECRET: bool = true;
+
     fn describe(&self) -> String {
         format!("The token that `{}` printed at {}", self.command.display(), rfc3339(self.issued_at))
     }

@@ -60,6 +60,8 @@ pub struct Handle {
 }
 
 impl lease::Handle for Handle {
+    const NEEDS_SECRET: bool = true;
+
     fn describe(&self) -> String {
         format!("A token of GitHub App installation {}", self.installation)
     }

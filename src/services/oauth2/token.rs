@@ -66,6 +66,8 @@ impl Handle {
 }
 
 impl lease::Handle for Handle {
+    const NEEDS_SECRET: bool = true;
+
     fn describe(&self) -> String {
         let client = self.client_id.as_ref().map(|id| format!(" for client {id}")).unwrap_or_default();
         match &self.fingerprint {

@@ -51,6 +51,8 @@ pub struct Handle {
 }
 
 impl lease::Handle for Handle {
+    const NEEDS_SECRET: bool = true;
+
     fn describe(&self) -> String {
         self.description.clone()
     }

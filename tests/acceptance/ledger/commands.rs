@@ -123,6 +123,7 @@ fn status_and_a_dry_run_send_nothing_and_change_nothing() {
         "description": format!("Atlas API key {id}"),
         "expires_at": null,
         "detail": null,
+        "needs_secret": false,
         "removal": format!("To remove it, run: atlas organizations apiKeys delete {id} --orgId {ORG}"),
     });
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{assert_settled, crash};
+use super::{LEFT_ACTIVE, assert_settled, crash};
 use crate::fakes::issuer::Issuer;
 use crate::fakes::oauth2::Scripted;
 use crate::support::{Cli, Workspace, on_both_clis};
@@ -34,10 +34,25 @@ fn the_warning_of_one_service_does_not_hide_that_of_another(cli: Cli) {
 }
 
 #[test]
+fn nothing_says_that_a_sweep_would_revoke_them() {
+    let (server, issuer, workspace) = (Scripted::start(), Issuer::with_life(3600), Workspace::new(Cli::Terraform));
+    crate::github::start(&workspace, Default::default());
+    workspace.write("more.tf", oauth2_token(&server, Some(3600), "") + &issuer.config(&issuer.revoke_command()));
+    let tokens = ["oauth2_token", "exec", "github_token"].map(|kind| format!("ephemeral.lease_{kind}.it.token"));
+    crash(&workspace, workspace.consume(&[("tokens", &format!("jsonencode([{}])", tokens.join(", ")))]));
+
+    workspace.lease(&["status"]).exits_with(1).never_says("terraform-provider-lease sweep");
+    workspace.plan().succeeds().says(LEFT_ACTIVE).never_says("terraform-provider-lease sweep");
+    let dry_run = workspace.unset("GITHUB_APP_ID").lease(&["sweep", "--dry-run"]).exits_with(1);
+    assert_eq!(dry_run.never_says("Would revoke").never_says("sweep again").count("No sweep can revoke it"), 3);
+}
+
+#[test]
 fn a_token_of_unknown_life_is_not_said_to_last_for_ever_or_to_be_worth_a_sweep() {
     let (server, workspace) = (Scripted::start(), Workspace::new(Cli::Terraform));
     workspace.config(oauth2_token(&server, None, ""));
     crash(&workspace, workspace.consume_results("lease_oauth2_token", &["it"], &["token"]));
+    workspace.lease(&["status"]).exits_with(1).says("left behind unknown");
     let plan = workspace.plan().succeeds().says("Its expiry is not known, and it is reported only this once");
     plan.never_says("does not expire").never_says("sweep");
     assert_settled(&workspace);
