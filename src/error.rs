@@ -74,6 +74,11 @@ impl Error {
         self
     }
 
+    /// Tells it from others with the same headline.
+    pub fn number(&mut self, ordinal: usize) {
+        self.summary += &format!(" ({ordinal})");
+    }
+
     /// Points at an argument, such as `ttl` or `vault.address`. A path that is set goes under it.
     pub fn at(mut self, path: &str) -> Self {
         self.path.splice(..0, path.split('.').map(|name| Step::Name(name.into())));

@@ -40,6 +40,8 @@ pub struct Provider {
     config: Mutex<Value>,
     /// Made on first use: most processes need one or none.
     blocks: Mutex<HashMap<&'static str, Arc<Block>>>,
+    /// How many of Close's warnings have had each summary.
+    warned: Mutex<HashMap<String, usize>>,
 }
 
 impl Provider {
@@ -49,6 +51,7 @@ impl Provider {
             delivery: Delivery::default(),
             config: Mutex::default(),
             blocks: Mutex::default(),
+            warned: Mutex::default(),
         }
     }
 
@@ -177,6 +180,14 @@ impl Handler for Provider {
         let mut report = self.engine.close(id).await;
         if !report.is_empty() && self.warns_of_failed_revocations() {
             report.iter_mut().for_each(|diagnostic| diagnostic.severity = Severity::Warning);
+        }
+        // Of the warnings that share a summary, the CLIs show only the first.
+        let mut warned = self.warned.lock().unwrap();
+        for warning in report.iter_mut().filter(|diagnostic| diagnostic.severity == Severity::Warning) {
+            let ordinal = *warned.entry(warning.message.summary().into()).and_modify(|count| *count += 1).or_insert(1);
+            if ordinal > 1 {
+                warning.message.number(ordinal);
+            }
         }
         report
     }

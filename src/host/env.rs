@@ -64,7 +64,9 @@ impl Env {
     /// The folder for what outlasts a process: the ledger and reused tokens.
     pub fn state_dir(&self) -> Option<PathBuf> {
         let base = self.var("XDG_STATE_HOME").map(PathBuf::from).or_else(|| Some(self.home()?.join(".local/state")));
-        self.var("LEASE_STATE_DIR").map(PathBuf::from).or_else(|| Some(base?.join("terraform-provider-lease")))
+        self.var("LEASE_STATE_DIR")
+            .map(|folder| self.path(folder))
+            .or_else(|| Some(base?.join("terraform-provider-lease")))
     }
 }
 

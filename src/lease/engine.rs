@@ -246,10 +246,10 @@ impl Engine {
         self.shutdown.cancel();
         self.tasks.close();
         self.creates.close();
-        let _ = timeout(CREATE_LIMIT, self.creates.wait()).await;
         let connections =
             || self.connections.lock().unwrap().values().filter_map(|cell| cell.get().cloned()).collect::<Vec<_>>();
         connections().iter().for_each(|connection| connection.journal.announce_end());
+        let _ = timeout(CREATE_LIMIT, self.creates.wait()).await;
         let mut limit = CLOSE_LIMIT;
         while timeout(limit, self.tasks.wait()).await.is_err()
             && connections().iter().any(|connection| connection.queue.is_moving())

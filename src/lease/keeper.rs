@@ -129,7 +129,7 @@ impl Keeper {
         if self.lease.renewal == Renewal::Extend {
             self.extend_on_schedule().await;
         }
-        let end = self.lease.state.borrow().life.expires_at;
+        let end = self.lease.state.borrow().life.usable_until();
         let Some(end) = end else { return pending().await };
         sleep_until(Some(end)).await;
         let state = self.lease.state.borrow().clone();
@@ -204,7 +204,7 @@ impl Keeper {
         let mut backoff = None;
         loop {
             let retry_at = backoff.as_mut().map(|backoff: &mut Backoff| {
-                schedule::retry(backoff.pause(), self.lease.state.borrow().life.expires_at)
+                schedule::retry(backoff.pause(), self.lease.state.borrow().life.usable_until())
             });
             tokio::select! {
                 biased;
@@ -236,7 +236,7 @@ impl Keeper {
                 schedule::next(life.renew_by, self.renew_every).filter(|due| before_expiry(*due, life))
             }
             Renewal::Reissue => {
-                schedule::next(life.renew_by, self.renew_every).into_iter().chain(life.expires_at).min()
+                schedule::next(life.renew_by, self.renew_every).into_iter().chain(life.usable_until()).min()
             }
             _ => None,
         };

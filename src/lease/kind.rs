@@ -175,28 +175,35 @@ pub struct Issued<K: Kind> {
     pub bearer: Option<Secret>,
 }
 
-/// Both times are by this machine's clock.
+/// All times are by this machine's clock.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Life {
     /// When it stops working unless it is renewed. None if it never does, or nobody knows.
     pub expires_at: Option<Timestamp>,
     /// The end that renewal has to stay ahead of. None if renewing is no use.
     pub renew_by: Option<Timestamp>,
+    /// When the user says that it stops working. It is not handed out after that, but neither does
+    /// it count as gone.
+    pub presumed_end: Option<Timestamp>,
 }
 
 impl Life {
     /// Ends at `end` unless it is renewed, if the kind renews.
     pub fn until(end: impl Into<Option<Timestamp>>) -> Self {
         let end = end.into();
-        Self { expires_at: end, renew_by: end }
+        Self { expires_at: end, renew_by: end, presumed_end: None }
     }
 
     /// Ends at `end`, whatever we do.
     pub fn fixed(end: impl Into<Option<Timestamp>>) -> Self {
-        Self { expires_at: end.into(), renew_by: None }
+        Self { expires_at: end.into(), ..Self::default() }
+    }
+
+    pub fn usable_until(self) -> Option<Timestamp> {
+        self.expires_at.into_iter().chain(self.presumed_end).min()
     }
 
     pub fn has_expired(self) -> bool {
-        self.expires_at.is_some_and(|end| end <= Timestamp::now())
+        self.usable_until().is_some_and(|end| end <= Timestamp::now())
     }
 }

@@ -94,11 +94,13 @@ impl Lease {
         self.state.send_if_modified(|state| !std::mem::replace(&mut state.was_delivered, true));
         let before = self.state.borrow().clone();
         let wait_within_life =
-            |life: Life| life.expires_at.map_or(SHORT_WAIT, |end| SHORT_WAIT.min(time_until(end) / 2));
+            |life: Life| life.usable_until().map_or(SHORT_WAIT, |end| SHORT_WAIT.min(time_until(end) / 2));
         if before.is_stale() {
             self.wanted.notify_one();
             let patience = match before.failure {
-                _ if before.life.expires_at.is_some_and(|end| time_until(end) < Duration::from_secs(1)) => LONG_WAIT,
+                _ if before.life.usable_until().is_some_and(|end| time_until(end) < Duration::from_secs(1)) => {
+                    LONG_WAIT
+                }
                 Some(_) => Duration::ZERO,
                 None => wait_within_life(before.life),
             };

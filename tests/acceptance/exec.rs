@@ -10,7 +10,7 @@ use crate::fakes::issuer::Issuer;
 use crate::kubernetes::long_apply::{LongApply, Object, Via};
 use crate::servers::kubernetes::Kubernetes;
 use crate::support::lifecycle::Subject;
-use crate::support::{Cli, Workspace, eventually, on_both_clis};
+use crate::support::{Cli, Running, Workspace, eventually, on_both_clis};
 
 on_both_clis!(lifecycle, keeps_a_long_apply_supplied, explains_a_failed_command_without_its_output);
 
@@ -189,4 +189,26 @@ fn a_failed_revocation_fails_the_run_and_is_reported_by_the_next() {
     workspace.plan().succeeds().says("An earlier run left credentials active").says("The token that `sh` printed at");
     assert_eq!(issuer.alive(), 2, "a token that was kept on purpose was revoked");
     workspace.lease(&["status"]).fails().says("The token that `sh` printed at");
+}
+
+#[test]
+fn a_token_is_not_trusted_beyond_its_ttl() {
+    let workspace = Workspace::new(Cli::Terraform);
+    let once = "[ ! -e broken ] && echo token-$$";
+    workspace.config(format!(
+        "ephemeral \"lease_exec\" \"it\" {{\ncommand = \"sh\"\nargs = [\"-c\", {once:?}]\nttl = \"3s\"\n}}"
+    ));
+    let helper = [
+        ("command", "ephemeral.lease_exec.it.exec_command"),
+        ("args", "jsonencode(ephemeral.lease_exec.it.exec_args)"),
+    ];
+    let apply = workspace.consume(&helper);
+    eventually("it warns of the plain token", || workspace.lease(&["status"]).count("expired during the run") > 0);
+    workspace.write("broken", "");
+    let args: Vec<String> = serde_json::from_str(&apply.values["args"]).unwrap();
+    Running::start(workspace.command(&apply.values["command"]).args(args))
+        .wait()
+        .exits_with(2)
+        .says("could not be reissued");
+    apply.finish().succeeds();
 }

@@ -99,7 +99,7 @@ impl Handle {
     fn claim(&self, atlas: &Atlas) -> (String, Life) {
         // The label drops fractions of a second, and so does our reading of the server's clock.
         let delete_after = self.ttl.map(|ttl| atlas.now() + ttl * 2 + SignedDuration::from_secs(2));
-        let life = Life { expires_at: None, renew_by: self.ttl.map(|ttl| Timestamp::now() + ttl) };
+        let life = Life { renew_by: self.ttl.map(|ttl| Timestamp::now() + ttl), ..Life::default() };
         (label::write(&self.text, &self.name, delete_after), life)
     }
 }

@@ -111,7 +111,8 @@ impl Kind for Exec {
         let expires_at = credential.expires_at.or_else(|| jwt::expiry(&token));
         handle.expires = expires_at.is_some();
         let end_of_ttl = args.ttl.filter(|_| credential.expires_at.is_none()).map(|ttl| issued_at + ttl.0);
-        let life = Life { expires_at, renew_by: expires_at.into_iter().chain(end_of_ttl).min() };
+        let life =
+            Life { expires_at, renew_by: expires_at.into_iter().chain(end_of_ttl).min(), presumed_end: end_of_ttl };
         Ok(Issued { output: Output { token: token.reveal() }, handle, life, bearer: Some(token) })
     }
 

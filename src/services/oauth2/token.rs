@@ -121,7 +121,7 @@ impl Kind for Oauth2Token {
             }
         })?;
         let renew_by = token.expires_at.or(Some(Timestamp::now() + UNSTATED_LIFE));
-        Ok(issued(token.secret, Life { expires_at: token.expires_at, renew_by }, args, http))
+        Ok(issued(token.secret, Life { expires_at: token.expires_at, renew_by, presumed_end: None }, args, http))
     }
 
     async fn revoke(oauth2: &Oauth2, handle: &Handle) -> Result<()> {

@@ -170,3 +170,16 @@ fn a_key_that_someone_else_deleted_is_settled_quietly_even_by_a_weak_login() {
     workspace.plan().succeeds().never_says("Warning");
     assert_settled(&workspace);
 }
+
+#[test]
+fn sweep_waits_for_a_provider_that_was_cancelled_during_a_create() {
+    let atlas = Atlas::start();
+    let workspace = atlas.workspace(Cli::Terraform, key(""));
+    let held = atlas.faults.times(1, "POST", "apiKeys", Fault::HoldReply);
+    let mut plan = workspace.spawn(&["plan"]);
+    plan.until("the key exists", |_| held.hits() == 1);
+    plan.signal_group(Signal::KILL);
+    plan.wait();
+    workspace.lease(&["sweep"]).succeeds().says("Nothing is left behind");
+    atlas.assert_nothing_is_alive();
+}

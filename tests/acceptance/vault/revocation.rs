@@ -39,7 +39,11 @@ fn a_stuck_revocation_fails_the_run(cli: Cli) {
 fn a_stuck_revocation_can_be_only_a_warning() {
     let scene = Scene::new(Cli::Terraform, REVOKE, stuck_role());
     scene.workspace.write("provider.tf", r#"provider "lease" { on_revoke_failure = "warn" }"#);
-    scene.workspace.plan().succeeds().says("Warning: A credential is still active").says("division by zero");
+    let outcome = scene.workspace.config(scene.role.config("count = 3")).plan().succeeds();
+    assert_eq!(
+        outcome.says("Warning: A credential is still active").says("division by zero").count("vault lease revoke"),
+        3
+    );
 }
 
 fn a_server_that_hangs_holds_up_neither_close_nor_shutdown(cli: Cli) {
