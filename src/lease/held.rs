@@ -60,6 +60,7 @@ impl Held {
         }
         let end = match self.expires_at.filter(|_| self.outlives_expiry(&failure)) {
             Some(end) => format!("It may work beyond its expiry at {}.", rfc3339(end)),
+            None if self.expires_at.is_none() && self.credential.needs_secret() => "Its expiry is not known.".into(),
             None => expiry_in_words(self.expires_at),
         };
         failure
@@ -67,6 +68,7 @@ impl Held {
             .detail(format!("{what} was not revoked. {end}"))
             .remedy(self.credential.removal())
             .remedy(match self.connection.journal.is_on_disk() {
+                _ if self.credential.needs_secret() => "No later run can revoke it: that takes the token itself, which is not stored.",
                 true => "The next run tries again, and so does:\n    terraform-provider-lease sweep",
                 false => "No later run will try again, since the ledger could not be written. To keep one, set LEASE_STATE_DIR to a writable folder.",
             })

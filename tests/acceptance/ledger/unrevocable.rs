@@ -48,6 +48,15 @@ fn nothing_says_that_a_sweep_would_revoke_them() {
 }
 
 #[test]
+fn a_refused_revocation_promises_no_second_attempt() {
+    let (server, workspace) = (Scripted::start(), Workspace::new(Cli::Terraform));
+    workspace.config(oauth2_token(&server, None, ""));
+    server.answer("revoke", 400, json!({ "error": "unsupported_token_type" }));
+    let plan = workspace.plan().fails().says("Its expiry is not known").says("No later run can revoke it");
+    plan.never_says("tries again");
+}
+
+#[test]
 fn a_token_of_unknown_life_is_not_said_to_last_for_ever_or_to_be_worth_a_sweep() {
     let (server, workspace) = (Scripted::start(), Workspace::new(Cli::Terraform));
     workspace.config(oauth2_token(&server, None, ""));
