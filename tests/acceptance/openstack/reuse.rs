@@ -1,13 +1,15 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use axum::Router;
+use axum::routing::get;
 use serde_json::json;
 
 use super::*;
 use crate::fakes::faults::Fault;
 use crate::fakes::relay;
-use crate::support::{eventually, http, send};
+use crate::support::{eventually, http, send, serve};
 
 fn reusing(account: &Account, more: &str) -> Workspace {
     workspace(Cli::Terraform, account, TOKEN, &format!("reuse = true\n{more}"))
@@ -162,6 +164,30 @@ fn a_long_run_is_supplied_and_expired_records_go() {
     assert!(files(&workspace).len() > 1 && states(&workspace).is_empty());
     workspace.lease(&["sweep"]).succeeds();
     assert_eq!(files(&workspace), [folder(&workspace).join("salt")]);
+}
+
+/// Later releases have to open what earlier ones kept, so change nothing in `version-1/`. Its token
+/// is made up, and expires in 2999.
+#[test]
+fn a_token_that_version_1_kept_is_reused() {
+    let workspace = Workspace::new(Cli::Terraform);
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/acceptance/openstack/version-1");
+    for sample in fs::read_dir(samples).unwrap().map(Result::unwrap) {
+        workspace.write(folder(&workspace).join(sample.file_name()), fs::read(sample.path()).unwrap());
+    }
+    let facts = json!({ "token": { "expires_at": "2999-01-01T00:00:00.000000Z", "user": { "id": "u1" } } });
+    // The address is part of the key, so the fake answers for it as a proxy. It gives no tokens.
+    let keystone = serve(Router::new().route("/v3/auth/tokens", get(async move || axum::Json(facts))));
+    workspace.config(declare(TOKEN, "reuse = true")).env("HTTP_PROXY", keystone).envs([
+        ("OS_AUTH_URL", "http://keystone.localhost:1"),
+        ("OS_USERNAME", "ana"),
+        ("OS_PASSWORD", "a-made-up-password"),
+        ("OS_PROJECT_NAME", "web"),
+    ]);
+    let consumer = hold(&workspace, TOKEN, &["token"]);
+    assert_eq!(consumer.values["token"], "a-made-up-token");
+    consumer.finish().succeeds();
+    assert_eq!(states(&workspace), ["reused"]);
 }
 
 #[test]
