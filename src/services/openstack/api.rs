@@ -45,6 +45,15 @@ pub struct Named {
     pub id: String,
     #[serde(default)]
     pub name: String,
+    domain: Option<Box<Named>>,
+}
+
+impl Named {
+    /// Whether a request means this one by `reference`: an id, or a name in a domain.
+    pub fn is_meant_by(&self, reference: &Json) -> bool {
+        let is_in_domain = self.domain.as_ref().is_none_or(|domain| domain.is_meant_by(&reference["domain"]));
+        reference["id"] == *self.id || (reference["name"] == *self.name && is_in_domain)
+    }
 }
 
 /// The application credential that a token was made with.
@@ -139,7 +148,7 @@ impl Api {
             return Err(Error::new("Keystone does not revoke a token that has access rules"));
         }
         let reply = self.about(Method::DELETE, &token.secret)?.send().await?;
-        if reply.is_success() || means_gone(&reply) {
+        if reply.is_success() || (means_gone(&reply) && is_keystones(&reply)) {
             Ok(())
         } else {
             Err(explain(&reply, "Keystone did not revoke it"))

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value as Json;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::api::{Api, Token, means_gone};
+use super::api::{Api, Named, Token, means_gone};
 use super::config::Config;
 use super::login::{Login, Method};
 use super::settings::Settings;
@@ -56,7 +56,9 @@ impl Service for OpenStack {
 
     async fn log_out(&self) -> Result<()> {
         match self.session.lock().await.take() {
-            Some(token) if !self.borrows_token() && token.expires_at > Timestamp::now() => {
+            Some(token)
+                if token.secret.expose() != self.login.secret.expose() && token.expires_at > Timestamp::now() =>
+            {
                 self.api.revoke(&token).await.map_err(|error| error.detail(format!("It is the {}.", token.describe())))
             }
             _ => Ok(()),
@@ -86,7 +88,8 @@ impl OpenStack {
 
     async fn log_in(&self) -> Result<Token> {
         // Asked for no scope, Keystone would drop that of the token that we log in with.
-        let scope = if self.borrows_token() { self.users_token().await?.scope() } else { self.login.scope.clone() };
+        let keeps_scope = self.login.method == Method::Token && self.login.scope.is_null();
+        let scope = if keeps_scope { self.users_token().await?.scope() } else { self.login.scope.clone() };
         let token = self.api.create_token(&self.login, &scope).await?;
         let (Some((field, expected)), Some(project)) = (&self.login.expected_project, &token.facts.project) else {
             return Ok(token);
@@ -104,9 +107,16 @@ impl OpenStack {
             .remedy("Use an application credential of that project, or log in with a password."))
     }
 
-    /// Whether the user's token already has the scope that is wanted.
-    fn borrows_token(&self) -> bool {
-        self.login.method == Method::Token && self.login.scope.is_null()
+    /// The user's own token if it is for the right project, since clouds ration or forbid exchanges.
+    async fn borrow_or_log_in(&self) -> Result<Token> {
+        if self.login.method == Method::Token {
+            let (token, wanted) = (self.users_token().await?, &self.login.scope);
+            let is_wanted = |project: &Named| project.is_meant_by(&wanted["project"]);
+            if wanted.is_null() || token.facts.project.as_ref().is_some_and(is_wanted) {
+                return Ok(token);
+            }
+        }
+        self.new_token().await
     }
 
     async fn users_token(&self) -> Result<Token> {
@@ -123,7 +133,7 @@ impl OpenStack {
         if let Some(token) = session.as_ref().filter(|token| token.expires_at > Timestamp::now()) {
             return Ok(token.clone());
         }
-        let token = if self.borrows_token() { self.users_token().await? } else { self.new_token().await? };
+        let token = self.borrow_or_log_in().await?;
         Ok(session.insert(Arc::new(token)).clone())
     }
 

@@ -59,7 +59,7 @@ pub struct Config {
     project_domain_name: Option<String>,
     /// Id of the project's domain. Defaults to `OS_PROJECT_DOMAIN_ID`.
     project_domain_id: Option<String>,
-    /// The domain of a user or project that has none given. With no project in this block, it is
+    /// The domain of a user or project that has none given. If nothing names a project, it is
     /// also the token's scope. Defaults to `OS_DOMAIN_NAME`.
     domain_name: Option<String>,
     /// The same by id. Defaults to `OS_DOMAIN_ID`.
@@ -67,6 +67,9 @@ pub struct Config {
     /// Id of the domain to assume where nothing names one. Defaults to `OS_DEFAULT_DOMAIN`, or
     /// `default`.
     default_domain: Option<String>,
+    /// Scope the token to `domain_name` or `domain_id`, even if the provider's block,
+    /// `clouds.yaml` or the environment names a project.
+    domain_scope: Option<bool>,
     /// Scope the token to the whole deployment. Defaults to `OS_SYSTEM_SCOPE`.
     system_scope: Option<bool>,
     /// The CA certificates to trust in place of the system's, as a path or as PEM text. Defaults
@@ -80,8 +83,7 @@ pub struct Config {
     insecure: Option<bool>,
 }
 
-const SCOPE: &[&str] = &["tenant_id", "tenant_name", "system_scope"];
-const DOMAIN: &[&str] = &["domain_id", "domain_name"];
+const SCOPE: &[&str] = &["tenant_id", "tenant_name", "domain_scope", "system_scope"];
 
 impl Config {
     pub const ADDRESS: &[&str] = &["auth_url", "cloud"];
@@ -98,8 +100,7 @@ impl Config {
     pub const DISPLACES: &[(&[&str], &[&str])] = &[
         (Self::ADDRESS, Self::ADDRESS),
         (SCOPE, SCOPE),
-        (DOMAIN, SCOPE),
-        (DOMAIN, DOMAIN),
+        (&["domain_id", "domain_name"], &["domain_id", "domain_name"]),
         (&["application_credential_id", "application_credential_name"], SCOPE),
         (&["user_domain_id", "user_domain_name"], &["user_domain_id", "user_domain_name"]),
         (&["project_domain_id", "project_domain_name"], &["project_domain_id", "project_domain_name"]),
@@ -128,6 +129,7 @@ impl Config {
             ("domain_name", self.domain_name),
             ("domain_id", self.domain_id),
             ("default_domain", self.default_domain),
+            ("domain_scope", self.domain_scope.map(|flag| flag.to_string())),
             ("system_scope", self.system_scope.map(|flag| flag.to_string())),
             ("cacert_file", self.cacert_file),
             ("cert", self.cert),

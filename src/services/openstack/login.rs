@@ -44,10 +44,9 @@ impl Login {
         };
         let passcode = if method == Method::Password { parts.secret("passcode").ok() } else { None };
         let (scope, expected_project) = match method {
-            Method::ApplicationCredential => (Json::Null, settings.block.first(PROJECT)),
+            Method::ApplicationCredential => (Json::Null, expected_project(settings)?),
             _ => (parts.scope()?, None),
         };
-        let expected_project = expected_project.map(|(key, setting)| (field(key), setting.text.clone()));
         Ok(Self { method, who, secret, passcode, scope, expected_project, sent: parts.sent })
     }
 
@@ -108,11 +107,36 @@ fn method(settings: &Settings) -> Result<Method> {
         ("password", _) | ("auth_type", "password") => Ok(Method::Password),
         ("user_id" | "username", _) | ("auth_type", "multifactor") => Ok(by_user),
         ("auth_type", "totp") => Ok(Method::Totp),
-        ("auth_type", other) if other != "applicationcredential" => Err(Error::new("Unsupported kind of OpenStack login")
+        ("auth_type", "applicationcredential") => Ok(Method::ApplicationCredential),
+        // After single sign-on, the openrc file's `auth_type` is still set beside the token.
+        ("auth_type", _) if settings.get("token").is_some() => Ok(Method::Token),
+        ("auth_type", _) => Err(Error::new("Unsupported kind of OpenStack login")
             .detail(format!("{} is {:?}.", setting.origin, setting.text))
-            .remedy("Use password, token, v3applicationcredential, v3totp or v3multifactor. With any other, run `openstack token issue` and log in with that token.")),
+            .remedy("Use password, token, v3applicationcredential, v3totp or v3multifactor. With any other, run:\n    export OS_TOKEN=$(openstack token issue -f value -c id)")),
         _ => Ok(Method::ApplicationCredential),
     }
+}
+
+/// `system_scope` or `domain_scope`, if the block turns one on.
+fn wide_scope(settings: &Settings) -> Result<Option<&'static str>> {
+    let is_on = |key: &&str| settings.block.get(key).is_some_and(|setting| setting.text == "true");
+    let mut chosen = ["system_scope", "domain_scope"].into_iter().filter(is_on);
+    let first = chosen.next();
+    if first.is_some() && (chosen.next().is_some() || settings.block.first(PROJECT).is_some()) {
+        return Err(Error::new("A token has only one scope")
+            .remedy("Set only one of `system_scope`, `domain_scope` and a project.")
+            .at("openstack"));
+    }
+    Ok(first)
+}
+
+fn expected_project(settings: &Settings) -> Result<Option<(&'static str, String)>> {
+    if let Some(argument) = wide_scope(settings)? {
+        return Err(Error::new("An application credential works only in its own project")
+            .remedy(format!("Remove `{argument}`, or log in with a password."))
+            .at("openstack"));
+    }
+    Ok(settings.block.first(PROJECT).map(|(key, setting)| (field(key), setting.text.clone())))
 }
 
 /// Keystone's field for a setting such as `project_id` or `username`.
@@ -168,18 +192,17 @@ impl Parts<'_> {
     }
 
     fn scope(&mut self) -> Result<Json> {
-        const PROJECT_OR_TRUST: &[&str] = &["trust_id", "project_id", "project_name"];
         let settings = self.settings;
-        let is_system = settings.get("system_scope").map_or(Ok(false), Setting::flag)?;
-        if is_system && settings.block.get("system_scope").is_some() && settings.block.first(PROJECT).is_some() {
-            return Err(Error::new("A token has only one scope")
-                .remedy("Set either `system_scope` or a project.")
-                .at("openstack"));
+        let mut keys = vec!["trust_id", "project_id", "project_name"];
+        if settings.get("system_scope").map_or(Ok(false), Setting::flag)? {
+            keys.push("system_scope");
         }
-        let keys = [PROJECT_OR_TRUST, if is_system { &["system_scope"] } else { &[] }].concat();
-        // Outside the block, a domain is the scope only if nothing else is.
-        let named =
-            settings.block.first(&[&keys, DOMAIN].concat()).or(settings.first(&keys)).or(settings.first(DOMAIN));
+        let named = if wide_scope(settings)? == Some("domain_scope") {
+            Some(settings.first(DOMAIN).ok_or_else(|| self.missing("domain_name", "domain_name"))?)
+        } else {
+            // As in the `openstack` provider, a domain is the scope only if nothing else is.
+            settings.first(&keys).or(settings.first(DOMAIN))
+        };
         Ok(match named {
             None => Json::Null,
             Some(("system_scope", setting)) => {

@@ -32,7 +32,7 @@ pub const AUTH_KEYS: &[&str] = &[
 ];
 /// For these, the environment beats the file, as it does in the `openstack` provider.
 const CONNECTION_KEYS: &[&str] = &["region_name", "cacert", "cert", "key", "insecure"];
-const OTHER_KEYS: &[&str] = &["auth_type", "default_domain", "cloud", "profile", "verify"];
+const OTHER_KEYS: &[&str] = &["auth_type", "default_domain", "domain_scope", "cloud", "profile", "verify"];
 /// Old spellings, and the `openstack` provider's.
 const ALIASES: &[(&str, &str)] = &[
     ("project_id", "tenant_id"),

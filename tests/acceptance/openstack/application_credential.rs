@@ -3,19 +3,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::*;
-use crate::fakes::faults::{Fault, Faults};
+use crate::fakes::faults::Fault;
 use crate::fakes::relay;
 use crate::support::eventually;
 
 fn leasing(account: &Account, body: &str) -> Workspace {
     workspace(Cli::Terraform, account, CREDENTIAL, body)
-}
-
-fn behind_relay(account: &Account) -> (Workspace, Faults) {
-    let (relay, faults) = relay::with_faults(&account.auth_url());
-    let workspace = leasing(account, "");
-    workspace.write(workspace.root().join("clouds.yaml"), account.clouds_yaml().replace(&account.auth_url(), &relay));
-    (workspace, faults)
 }
 
 fn names(account: &Account) -> Vec<String> {
@@ -78,6 +71,31 @@ fn leases_share_a_login_and_a_bad_role_or_the_limit_leaves_nothing() {
         .says("maximum of 3")
         .says("application credential list");
     assert_eq!((account.credentials().len(), account.live_tokens()), (0, 0));
+}
+
+#[test]
+fn a_token_login_is_exchanged_only_for_another_project() {
+    let (account, other) = (Account::new(), Account::new());
+    account.grant("member", &format!("projects/{}", other.project_id));
+    let (own, workspace) = (account.token(), leasing(&account, ""));
+    let keystone = Keystone::shared();
+    let domain = keystone.create("domain", json!({ "name": account.name }));
+    let namesake = keystone.create("project", json!({ "name": account.name, "domain_id": domain }));
+    account.grant("member", &format!("projects/{namesake}"));
+    for (setting, project, is_exchanged) in [
+        (String::new(), &account.project_id, false),
+        (format!("tenant_id = {:?}", account.project_id), &account.project_id, false),
+        (format!("tenant_name = {:?}", other.name), &other.project_id, true),
+        (format!("project_domain_id = {domain:?}"), &namesake, true),
+    ] {
+        let before = account.logins().len();
+        workspace.config(declare(CREDENTIAL, &format!("openstack {{\n token = {own:?}\n {setting}\n}}")));
+        let consumer = hold(&workspace, CREDENTIAL, &["project_id"]);
+        assert_eq!(&consumer.values["project_id"], project);
+        consumer.finish().succeeds();
+        assert_eq!(account.logins().len() > before, is_exchanged, "{setting}");
+    }
+    assert!(look_up(&own).is_some() && account.live_tokens() == 0);
 }
 
 #[test]
@@ -145,7 +163,8 @@ fn one_that_is_gone_is_quiet_but_a_lost_login_is_not() {
 #[test]
 fn one_whose_reply_was_lost_is_found_by_name() {
     let account = Account::new();
-    let (workspace, faults) = behind_relay(&account);
+    let (relay, faults) = relay::with_faults(&account.auth_url());
+    let workspace = logging_in_at(&relay, &account, CREDENTIAL, "");
     let lost = faults.always("POST", "application_credentials", Fault::LoseReply);
     workspace.plan().fails().never_says("still active");
     assert_eq!((lost.hits(), account.credentials().len()), (1, 0));

@@ -37,9 +37,27 @@ fn a_resource_replaces_the_providers_scope() {
         account.project_id
     );
     workspace.write("lease.tf", provider);
+    assert_eq!(issued(&workspace)["project"]["id"], account.project_id);
+    workspace.config(declare(TOKEN, "openstack {\n domain_name = \"Default\"\n domain_scope = true\n}"));
     assert_eq!(issued(&workspace)["domain"]["id"], "default");
     workspace.config(declare(TOKEN, "openstack { system_scope = true }"));
     assert_eq!(issued(&workspace)["system"], json!({ "all": true }));
+}
+
+#[test]
+fn a_trust_gives_the_trustors_project() {
+    let (trustor, trustee) = (Account::new(), Account::new());
+    let trust = json!({ "trust": {
+        "trustor_user_id": trustor.user_id, "trustee_user_id": trustee.user_id,
+        "project_id": trustor.project_id, "roles": [{ "name": "member" }], "impersonation": false,
+    } });
+    let (_, reply) = Keystone::shared().call(&trustor.token(), Method::POST, "OS-TRUST/trusts", trust);
+    let workspace = with_block(&trustee, "");
+    let clouds = format!("{}      trust_id: {}\n", trustee.clouds_yaml(), reply["trust"]["id"]);
+    workspace.write(workspace.root().join("clouds.yaml"), clouds);
+    let facts = issued(&workspace);
+    assert_eq!(facts["OS-TRUST:trust"]["id"], reply["trust"]["id"]);
+    assert_eq!(facts["project"]["id"], trustor.project_id);
 }
 
 #[test]
@@ -202,16 +220,6 @@ fn a_rate_limit_is_waited_out(cli: Cli) {
     workspace.plan().succeeds();
     assert_eq!(limits.map(|limit| limit.hits()), [2, 3, 2]);
     assert_eq!((account.logins().len(), account.live_tokens()), (1, 0));
-}
-
-#[test]
-fn a_token_that_was_not_revoked_is_reported() {
-    let account = Account::new();
-    let (relay, faults) = relay::with_faults(&account.auth_url());
-    let workspace = with_block(&account, &format!("cloud = \"test\"\nauth_url = {relay:?}"));
-    faults.always("DELETE", "", Fault::Answer(404, json!("no such route")));
-    workspace.plan().fails().says("A credential is still active").says("audit id");
-    workspace.lease(&["status"]).fails().says("left behind");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Against a real Keystone.
 
 mod application_credential;
+mod connection;
 mod consumer;
 mod lifecycle;
 mod logins;
@@ -23,6 +24,13 @@ fn declare(kind: &str, body: &str) -> String {
 fn workspace(cli: Cli, account: &Account, kind: &str, body: &str) -> Workspace {
     let workspace = Workspace::new(cli);
     account.set_up(workspace.config(declare(kind, body)));
+    workspace
+}
+
+/// Like [`workspace`], with `address` in place of Keystone's own.
+fn logging_in_at(address: &str, account: &Account, kind: &str, body: &str) -> Workspace {
+    let workspace = workspace(Cli::Terraform, account, kind, body);
+    workspace.write(workspace.root().join("clouds.yaml"), account.clouds_yaml().replace(&account.auth_url(), address));
     workspace
 }
 

@@ -167,7 +167,6 @@ fn old_variables_work_and_empty_ones_are_unset() {
 fn the_block_decides_the_login_and_the_scope() {
     let scope = |block| SetUp(&[], OPENRC, block).sends().1["scope"].take();
     assert_eq!(scope(json!({ "tenant_name": "db" })), project("db", &json!({ "id": "d1" })));
-    assert_eq!(scope(json!({ "domain_name": "corp" })), json!({ "domain": { "name": "corp" } }));
     assert_eq!(scope(json!({ "system_scope": true })), json!({ "system": { "all": true } }));
     assert_eq!(scope(json!({ "system_scope": false })), json!({ "project": { "id": "p1" } }));
 
@@ -175,6 +174,42 @@ fn the_block_decides_the_login_and_the_scope() {
     let methods = |block| SetUp(&[], &with_token, block).sends().1["identity"]["methods"].take();
     assert_eq!(methods(json!({ "user_name": "bo" })), json!(["password"]));
     assert_eq!(methods(json!({ "password": "pw", "passcode": "123456" })), json!(["password", "totp"]));
+}
+
+#[test]
+fn a_domain_is_the_scope_only_on_request_or_with_no_project() {
+    let login = "OS_AUTH_URL=https://id.test; OS_USERNAME=ana; OS_PASSWORD=pw";
+    let (with_project, corp) = (format!("{login}; OS_PROJECT_NAME=web"), json!({ "name": "corp" }));
+    let sent = |env, block| SetUp(&[], env, block).sends().1;
+    let in_project = by_password("ana", "pw", &corp, project("web", &corp));
+    assert_eq!(sent(&with_project, json!({ "domain_name": "corp" })), in_project);
+    let in_domain = by_password("ana", "pw", &corp, json!({ "domain": corp }));
+    assert_eq!(sent(login, json!({ "domain_name": "corp" })), in_domain);
+    assert_eq!(sent(&with_project, json!({ "domain_name": "corp", "domain_scope": true })), in_domain);
+}
+
+#[test]
+fn a_scope_that_cannot_be_had_is_an_error() {
+    for (block, expected) in [
+        (json!({ "domain_scope": true }), "has no domain name"),
+        (json!({ "domain_scope": true, "system_scope": true }), "only one scope"),
+        (json!({ "system_scope": true, "tenant_id": "p1" }), "only one scope"),
+        (
+            json!({ "system_scope": true, "application_credential_id": "c1", "application_credential_secret": "s1" }),
+            "only in its own project",
+        ),
+    ] {
+        let error = SetUp(&[], OPENRC, block).fails();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_token_from_single_sign_on_is_used_beside_its_openrc() {
+    let openrc = format!("{OPENRC}; OS_AUTH_TYPE=v3oidcpassword");
+    assert!(SetUp(&[], &openrc, json!({})).fails().contains("export OS_TOKEN="));
+    let sent = SetUp(&[], &format!("{openrc}; OS_TOKEN=t1"), json!({})).sends().1;
+    assert_eq!(sent["identity"], json!({ "methods": ["token"], "token": { "id": "t1" } }));
 }
 
 #[test]
