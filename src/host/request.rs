@@ -224,6 +224,9 @@ impl Request {
     fn unreachable(&self, error: reqwest::Error) -> Error {
         let error = error.without_url();
         let failed = self.cannot_reach().caused_by(&error);
+        if failed.explanation().contains("CaUsedAsEndEntity") {
+            return failed.remedy("The server's certificate is marked as a CA. Give that very certificate as the CA.");
+        }
         if is_tls_failure(&error) {
             return failed.remedy("Check that the address serves TLS under that name. Give the CA certificate if it is private, and a client certificate if the server asks for one.");
         }

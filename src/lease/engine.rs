@@ -26,6 +26,8 @@ use crate::{Error, Result};
 
 /// How long Shutdown waits for the answer to a create that is under way.
 const CREATE_LIMIT: Duration = Duration::from_secs(15);
+/// And for the revocations that it starts only at its end.
+const LAST_CALL_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize, JsonSchema)]
 struct RenewalArgs {
@@ -66,6 +68,7 @@ pub struct Engine {
     /// The calls that create a credential and have not been answered.
     creates: TaskTracker,
     shutdown: CancellationToken,
+    last_call: CancellationToken,
     has_warned_of_queue: AtomicBool,
 }
 
@@ -90,6 +93,7 @@ impl Engine {
             tasks: TaskTracker::new(),
             creates: TaskTracker::new(),
             shutdown: CancellationToken::new(),
+            last_call: CancellationToken::new(),
             has_warned_of_queue: false.into(),
         }
     }
@@ -132,7 +136,7 @@ impl Engine {
         if self.shutdown.is_cancelled() {
             return Err(Error::new("The provider is shutting down"));
         }
-        let lease = Arc::new(Lease::new(kind.renewal(), self.shutdown.child_token()));
+        let lease = Arc::new(Lease::new(kind.renewal(), self.shutdown.child_token(), self.last_call.clone()));
         let keeper = Keeper {
             kind,
             issuer: issuer.clone(),
@@ -203,7 +207,7 @@ impl Engine {
                 let _ = timeout(CLOSE_LIMIT, join_all(all.iter().map(|lease| lease.revoked()))).await;
                 all
             }
-            None if !lease.dependents.is_empty() || connection.queue.is_stuck() => Vec::new(),
+            None if lease.is_held_up() || connection.queue.is_stuck() => Vec::new(),
             None => match timeout(CLOSE_LIMIT, lease.revocations_accepted()).await {
                 Ok(revocations) if !revocations.iter().all(Revocation::is_finished) => Vec::new(),
                 Ok(_) => vec![lease.clone()],
@@ -256,6 +260,18 @@ impl Engine {
         {
             limit = Duration::from_millis(500);
         }
+        // A lease that is stuck must not keep the one that made it alive too.
+        let held_up: Vec<_> = self
+            .table
+            .lock()
+            .unwrap()
+            .sources
+            .values()
+            .filter_map(Weak::upgrade)
+            .filter(|lease| lease.is_held_up())
+            .collect();
+        self.last_call.cancel();
+        let _ = timeout(LAST_CALL_LIMIT, join_all(held_up.iter().map(|lease| lease.revoked()))).await;
         join_all(connections().iter().map(|connection| connection.close())).await;
     }
 }

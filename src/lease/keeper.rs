@@ -188,7 +188,7 @@ impl Keeper {
     async fn extend(&self, life: Life) -> Result<Life> {
         let mut held = self.newest();
         // A call that hangs must leave time for another.
-        let limit = (life.renew_by.map(time_until).unwrap_or_default() / 2).max(Duration::from_secs(2));
+        let limit = (life.renew_by.map(time_until).unwrap_or_default() / 2).max(Duration::from_secs(1));
         let unanswered = |_| Error::new("The service did not renew it in time").transient();
         let life = timeout(limit, held.credential.extend()).await.map_err(unanswered)??;
         if held.expires_at != life.expires_at && !self.kept {

@@ -33,6 +33,8 @@ pub struct Lease {
     pub(super) closed: CancellationToken,
     /// The leases that were configured with its results.
     pub(super) dependents: TaskTracker,
+    /// Cancelled when Shutdown has given up on them.
+    last_call: CancellationToken,
     /// A consumer needs a fresh credential.
     pub(super) wanted: Notify,
     pub(super) attachments: Mutex<Vec<Box<dyn Any + Send>>>,
@@ -69,12 +71,13 @@ pub struct Current {
 }
 
 impl Lease {
-    pub(super) fn new(renewal: Renewal, closed: CancellationToken) -> Self {
+    pub(super) fn new(renewal: Renewal, closed: CancellationToken, last_call: CancellationToken) -> Self {
         Self {
             id: random_hex(12),
             renewal,
             state: watch::Sender::default(),
             closed,
+            last_call,
             dependents: TaskTracker::new(),
             wanted: Notify::new(),
             attachments: Mutex::default(),
@@ -155,7 +158,12 @@ impl Lease {
     pub(super) async fn released(&self) {
         self.closed.cancelled().await;
         self.dependents.close();
-        self.dependents.wait().await;
+        self.last_call.run_until_cancelled(self.dependents.wait()).await;
+    }
+
+    /// Whether it is not being revoked yet because of a lease that was made with it.
+    pub(super) fn is_held_up(&self) -> bool {
+        !self.dependents.is_empty()
     }
 
     pub(super) async fn revoked(&self) {

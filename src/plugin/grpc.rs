@@ -1,12 +1,14 @@
 //! Each gRPC call, unpacked for the [`Handler`] and packed again.
 
 use async_trait::async_trait;
+use futures_util::stream;
 use tokio::sync::OnceCell;
 use tonic::{Request, Response, Status};
 
 use super::Handler;
 use super::convert::{diagnostics, outcome, value};
 use super::proto::grpc_controller_server::GrpcController;
+use super::proto::grpc_stdio_server::GrpcStdio;
 use super::proto::provider_server::Provider;
 use super::proto::*;
 
@@ -36,6 +38,17 @@ impl<H: Handler> GrpcController for Grpc<H> {
     async fn shutdown(&self, _: Request<Empty>) -> Reply<Empty> {
         self.shut_down().await;
         reply(Empty {})
+    }
+}
+
+/// The CLIs' gRPC client closes a connection that has had no call in flight for 30 minutes, which
+/// we would take for the CLI's death. This call never ends.
+#[async_trait]
+impl<H: Handler> GrpcStdio for Grpc<H> {
+    type StreamStdioStream = stream::Pending<Result<Empty, Status>>;
+
+    async fn stream_stdio(&self, _: Request<Empty>) -> Reply<Self::StreamStdioStream> {
+        reply(stream::pending())
     }
 }
 

@@ -17,6 +17,7 @@ use tonic::service::Routes;
 
 use super::grpc::Grpc;
 use super::proto::grpc_controller_server::GrpcControllerServer;
+use super::proto::grpc_stdio_server::GrpcStdioServer;
 use super::proto::provider_server::ProviderServer;
 use super::{Handler, log, tls};
 use crate::host::files::RunDir;
@@ -56,7 +57,8 @@ pub async fn serve(env: &Env, handler: impl Handler) -> Result<(), Box<dyn Error
 
     let grpc = Arc::new(Grpc::new(handler));
     let routes = Routes::new(ProviderServer::from_arc(grpc.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(GrpcControllerServer::from_arc(grpc.clone()));
+        .add_service(GrpcControllerServer::from_arc(grpc.clone()))
+        .add_service(GrpcStdioServer::from_arc(grpc.clone()));
     let served = http2::Builder::new(TokioExecutor::new())
         // OpenTofu closes every instance at once, and its time limit runs while a call is queued.
         .max_concurrent_streams(None)

@@ -64,20 +64,24 @@ fn fault(limits: &Json, value: &Value, in_map: bool) -> Option<String> {
     let whole = type_name(limits) == "integer";
     match value {
         Value::Unknown | Value::Bool(_) => None,
-        Value::Null => (!in_map).then(|| "must not contain null".into()),
+        Value::Null => (!in_map).then(|| "must not be null".into()),
         Value::Int(number) => out_of_bounds(*number as f64, &limits["minimum"], &limits["maximum"])
             .map(|bound| format!("must be {bound}")),
         // A very large number arrives as a string.
         Value::Float(_) | Value::String(_) if whole => Some("must be a whole number of ordinary size".into()),
         Value::Float(_) => None,
         Value::String(text) if text.trim().is_empty() && !in_map && limits["minLength"] != 0 => {
-            Some("must not be an empty string; set a value, or null to leave it unset".into())
+            Some("must not be an empty string; give it a value, or leave it out".into())
         }
         Value::String(text) => {
             length(text.chars().count(), "minLength", "maxLength", "characters").or_else(|| text_fault(limits, text))
         }
-        Value::List(items) => length(items.len(), "minItems", "maxItems", "elements")
-            .or_else(|| items.iter().find_map(|item| fault(&limits["items"], item, false))),
+        Value::List(items) => length(items.len(), "minItems", "maxItems", "elements").or_else(|| {
+            items
+                .iter()
+                .find_map(|item| fault(&limits["items"], item, false))
+                .map(|fault| format!("has an element that {fault}"))
+        }),
         Value::Map(entries) => length(entries.len(), "minProperties", "maxProperties", "entries")
             .or_else(|| entries.values().find_map(|entry| fault(&limits["additionalProperties"], entry, true))),
     }

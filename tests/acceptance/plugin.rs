@@ -12,7 +12,7 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use crate::servers::vault::{ROOT_TOKEN, Vault};
-use crate::support::{Cli, Workspace, eventually, on_both_clis};
+use crate::support::{Cli, Running, Workspace, eventually, on_both_clis};
 
 on_both_clis!(install_needs_no_cli_configuration, logs_appear_at_their_level);
 
@@ -110,4 +110,30 @@ fn logs_appear_at_their_level(cli: Cli) {
     );
     workspace.env("TF_LOG", "WARN").plan().succeeds().never_says("revoked a").never_says("[ERROR]");
     workspace.env("TF_LOG", "TRACE").plan().succeeds().says("answered 200");
+}
+
+/// Runs a copy of the CLI in which gRPC's idle limit of 30 minutes is 2 seconds.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_long_silence_is_not_taken_for_the_clis_death() {
+    use std::time::Duration;
+
+    let nanoseconds = |seconds: u64| (seconds * 1_000_000_000).to_le_bytes();
+    let (mut program, idle_limit) = (std::fs::read(Cli::Terraform.program()).unwrap(), nanoseconds(30 * 60));
+    let place = program.windows(8).position(|bytes| bytes[1] == idle_limit[1] && bytes == idle_limit).unwrap();
+    program[place..place + 8].copy_from_slice(&nanoseconds(2));
+    let workspace = Workspace::new(Cli::Terraform);
+    let (patched, impatient) = (workspace.root().join("patched"), workspace.root().join("terraform"));
+    std::fs::write(&patched, program).unwrap();
+    // A file that this process has had open for writing may be busy in a child of another test.
+    Running::start(workspace.command("install").args([&patched, &impatient])).wait().succeeds();
+
+    workspace.env("VAULT_ADDR", &Vault::shared().address).env("VAULT_TOKEN", ROOT_TOKEN);
+    workspace.config(r#"ephemeral "lease_vault_token" "it" {}"#).validate().succeeds();
+    let apply = workspace.consume_with(&[("token", "ephemeral.lease_vault_token.it.token")], |workspace| {
+        Running::start(workspace.command(impatient).args(["apply", "-auto-approve"]))
+    });
+    std::thread::sleep(Duration::from_secs(6));
+    assert!(Vault::shared().accepts(&apply.values["token"]));
+    apply.finish().succeeds();
 }

@@ -164,6 +164,10 @@ impl Config {
 fn read_ca_folder(folder: &Path) -> Result<String> {
     let entries =
         std::fs::read_dir(folder).map_err(|error| Error::new("Could not read VAULT_CAPATH").caused_by(&error))?;
-    let paths = entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
-    paths.map(|path| Ok(files::read_text("a CA file", &path)? + "\n")).collect()
+    let read = |entry: std::fs::DirEntry| match entry.path() {
+        path if path.is_file() => Ok(files::read_text("a CA file", &path)? + "\n"),
+        path if path.is_dir() && !path.is_symlink() => read_ca_folder(&path),
+        _ => Ok(String::new()),
+    };
+    entries.flatten().map(read).collect()
 }

@@ -1,7 +1,7 @@
 //! Renewing and ending the lease of a secret, with whatever rights the login has.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,8 @@ use crate::host::Reply;
 use crate::lease::{Handle, Life};
 use crate::{Error, Result};
 
+/// While we check on a lease, a login with less than this left is renewed.
+const LOGIN_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 const GRANT_REVOKE: &str = "Grant `update` on `sys/leases/revoke`.";
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -35,8 +37,14 @@ pub struct Live {
     pub child: Option<Arc<Token>>,
     pub rights: Rights,
     pub term: Term,
-    /// It was ended in a way whose answer does not say that the engine has done its part.
-    pub needs_checking: Arc<AtomicBool>,
+    /// Set once it was ended in a way whose answer does not say that the engine has done its part.
+    pub watch: Arc<Mutex<Option<Watch>>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Watch {
+    due_at: Instant,
+    was_seen_overdue: bool,
 }
 
 /// What Vault granted at first.
@@ -126,7 +134,8 @@ impl Live {
         if self.child.is_none() && !self.term.renewable {
             return if self.rights.by_logout { Ok(()) } else { Err(denial) };
         }
-        self.needs_checking.store(true, Ordering::Relaxed);
+        let due_at = Instant::now() + Duration::from_secs(if self.child.is_some() { 1 } else { 2 });
+        *self.watch.lock().unwrap() = Some(Watch { due_at, was_seen_overdue: false });
         if self.child.is_some() {
             return self.revoke_child(api).await;
         }
@@ -139,9 +148,18 @@ impl Live {
     }
 
     async fn is_gone(&self, api: &Api, id: &str) -> Result<bool> {
+        let Some(watch) = *self.watch.lock().unwrap() else { return Ok(true) };
+        let is_overdue = Instant::now() > watch.due_at;
+        self.login.outlast(api, Some(Timestamp::now() + LOGIN_MARGIN)).await?;
         let reply = look_up(api, &self.login, id).await?;
-        // With the login the lease has ended, and nobody is left who could check.
-        Ok(self.login.has_ended(api, &reply).await? || !exists(&self.login, &reply)?)
+        if self.login.has_ended(api, &reply).await? {
+            // Its leases end with it, as far as anyone can now tell.
+            let unchecked = Error::new("The login ended before Vault had carried out the revocation").lasting();
+            return if watch.was_seen_overdue { Err(unchecked) } else { Ok(true) };
+        }
+        let exists = exists(&self.login, &reply)?;
+        *self.watch.lock().unwrap() = Some(Watch { was_seen_overdue: exists && is_overdue, ..watch });
+        Ok(!exists)
     }
 }
 
@@ -184,7 +202,7 @@ impl Lease {
     /// Revoking a token answers at once, also when one of its leases is stuck.
     pub async fn is_gone(&self, vault: &Vault) -> Result<bool> {
         match (&self.live, &self.id) {
-            (Some(live), Some(id)) if live.needs_checking.load(Ordering::Relaxed) => live.is_gone(&vault.api, id).await,
+            (Some(live), Some(id)) => live.is_gone(&vault.api, id).await,
             (None, Some(id)) => {
                 let login = vault.login().await?;
                 let reply = look_up(&vault.api, &login, id).await?;
@@ -211,8 +229,8 @@ fn revoked(login: &Token, reply: &Reply) -> Result<()> {
     let refusal = || login.refusal(reply, "Vault did not revoke the lease", GRANT_REVOKE);
     match reply.status.as_u16() {
         200..300 => Ok(()),
-        // The engine failed, as it will again when the lease expires.
-        400 => Err(refusal().remedy("Fix what the secrets engine objects to.").lasting()),
+        // The engine failed. If that does not pass, it fails again when the lease expires.
+        400 => Err(refusal().remedy("Fix what the secrets engine objects to.").transient().lasting()),
         _ => Err(refusal()),
     }
 }

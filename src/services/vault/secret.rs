@@ -90,7 +90,7 @@ impl Kind for VaultSecret {
         }
 
         let mut live =
-            Live { login, child: None, rights: route.rights, term: Default::default(), needs_checking: Arc::default() };
+            Live { login, child: None, rights: route.rights, term: Default::default(), watch: Arc::default() };
         let handle = |id: Option<&String>, live: &Live| Lease {
             path: path.clone(),
             id: id.cloned(),

@@ -119,6 +119,17 @@ fn renew_every_renews_through_every_transient_fault() {
 }
 
 #[test]
+fn a_renewal_that_is_never_answered_leaves_time_for_another() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({ "default_ttl": "4s" }));
+    let apply = scene.consume();
+    let lost = scene.faults.times(1, "PUT", "sys/leases/renew", Fault::HoldRequest);
+    eventually("a renewal is lost", || lost.hits() > 0);
+    sleep(Duration::from_secs(3));
+    assert!(logs_in(&apply.values));
+    apply.finish().succeeds().never_says("Warning");
+}
+
+#[test]
 fn a_refused_renewal_is_reported_by_close() {
     let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
     scene.workspace.config(scene.role.config(r#"renew_every = "500ms""#));

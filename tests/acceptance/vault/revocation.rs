@@ -35,6 +35,37 @@ fn a_stuck_revocation_fails_the_run(cli: Cli) {
     }
 }
 
+/// One token can be renewed while the provider waits for Vault, and the other ends.
+#[test]
+fn a_stuck_revocation_is_reported_under_a_short_token() {
+    for renewable in [true, false] {
+        let (vault, scene) = (Vault::shared(), Scene::new(Cli::Terraform, CREATE, stuck_role()));
+        scene.workspace.validate().succeeds();
+        let policy = vault.policy(&[(&scene.role.path, "read"), (CREATE, "update")]);
+        let token = vault.write(CREATE, json!({ "policies": [policy], "ttl": "6s", "renewable": renewable }));
+        scene.workspace.env("VAULT_TOKEN", token["auth"]["client_token"].as_str().unwrap());
+        scene.workspace.plan().fails().says("A credential is still active");
+        scene.workspace.lease(&["status"]).fails().says(&scene.role.path);
+    }
+}
+
+#[test]
+fn a_stuck_lease_does_not_keep_the_token_that_made_it_alive() {
+    let scene = Scene::new(Cli::Terraform, CREATE, stuck_role());
+    let child = scene.role.config("vault { token = ephemeral.lease_vault_token.parent.token }");
+    scene.workspace.config(child + "ephemeral \"lease_vault_token\" \"parent\" {}").plan().fails();
+    assert_eq!(scene.faults.requests("PUT", "revoke-self"), 2);
+    scene.workspace.lease(&["status"]).fails().says(&scene.role.path).never_says("Vault token");
+}
+
+#[test]
+fn a_passing_failure_of_the_engine_is_retried() {
+    let scene = Scene::new(Cli::Terraform, REVOKE, json!({}));
+    scene.faults.times(1, "PUT", REVOKE, Fault::Answer(400, json!({ "errors": ["failed to revoke entry"] })));
+    scene.workspace.plan().succeeds();
+    assert_eq!(scene.role.users(), 0);
+}
+
 #[test]
 fn a_stuck_revocation_can_be_only_a_warning() {
     let scene = Scene::new(Cli::Terraform, REVOKE, stuck_role());
