@@ -10,6 +10,7 @@ mod args;
 mod destination;
 mod destroy;
 mod name;
+mod orphans;
 mod refresh;
 mod state;
 mod survey;

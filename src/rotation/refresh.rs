@@ -14,9 +14,9 @@ use crate::services::gitlab::GitLab;
 pub async fn refresh(services: &Services, stored: Value, report: &mut Vec<Diagnostic>) -> Result<Value> {
     let (args, prior): (Args, State) = (decode(&stored)?, decode(&stored)?);
     let (gitlab, current) = (services.connect::<GitLab>().await?, prior.current);
-    let (tokens, slots) = tokio::try_join!(
+    let (tokens, mut slots) = tokio::try_join!(
         Tokens::list(&gitlab, current.owner, Some(&prior)),
-        Slots::read(services, &gitlab, Target::all_in(&stored)?),
+        Slots::read(services, Target::all_in(&stored)?),
     )?;
     let mut state = State::scheduled(prior.id.clone(), current, tokens.retiring(Some(&prior)), args.schedule);
     state.due = state.due_at(Timestamp::now());
@@ -30,6 +30,7 @@ pub async fn refresh(services: &Services, stored: Value, report: &mut Vec<Diagno
         }
         None => drift.push(format!("token {id} was revoked or has expired")),
         Some(token) => {
+            slots.identify(&gitlab).await?;
             if !args.token.are_met_by(token) {
                 drift.push(format!("token {id} has other rights than it was given"));
             }

@@ -107,10 +107,7 @@ impl Record {
 
     /// Tells the user that it is still alive, and what to do.
     pub fn left_alive(&self, error: Error) -> Error {
-        let end = self.expires_at.map_or("does not expire".into(), |end| format!("expires at {end}"));
-        error
-            .context("A GitLab token is still active")
-            .detail(format!("Access token {} of {} {end}.", self.token_id, self.owner))
+        token_still_active(error, format!("{} of {}", self.token_id, self.owner), self.expires_at)
             .remedy(self.collection().removal(self.token_id))
     }
 }
@@ -125,6 +122,11 @@ impl Retiring {
     pub fn start_overlap(&mut self, now: Timestamp) {
         self.replaced_at.get_or_insert(whole_second(now) + SignedDuration::from_secs(1));
     }
+}
+
+pub fn token_still_active(reason: Error, which: String, expires_at: Option<Timestamp>) -> Error {
+    let end = expires_at.map_or("does not expire".into(), |end| format!("expires at {end}"));
+    reason.context("A GitLab token is still active").detail(format!("Access token {which} {end}."))
 }
 
 fn whole_second(time: Timestamp) -> Timestamp {

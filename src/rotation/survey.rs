@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 
-use super::destination::{Content, Destination, Found, Target};
+use super::destination::{Content, Destination, Found, Target, take_turn};
 use super::name::Name;
 use super::state::{Record, Retiring, State};
 use crate::resource::Services;
@@ -21,6 +21,10 @@ impl Tokens {
         let owners: BTreeSet<_> = records.map(|record| record.owner).chain([owner]).collect();
         let lists = try_join_all(owners.iter().map(|owner| gitlab.active_tokens(*owner))).await?;
         Ok(Self(owners.into_iter().zip(lists).collect()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Owner, &Token)> {
+        self.0.iter().flat_map(|(owner, tokens)| tokens.iter().flat_map(BTreeMap::values).map(|token| (*owner, token)))
     }
 
     pub fn is_hidden(&self, owner: Owner) -> bool {
@@ -46,9 +50,7 @@ impl Tokens {
     /// The tokens with a name of ours that are not in the state.
     pub fn strays(&self, state: Option<&State>, is_ours: impl Fn(&str) -> bool) -> Vec<Record> {
         let known: BTreeSet<_> = state.into_iter().flat_map(State::records).map(|record| record.token_id).collect();
-        self.0
-            .iter()
-            .flat_map(|(owner, tokens)| tokens.iter().flat_map(BTreeMap::values).map(|token| (*owner, token)))
+        self.iter()
             .filter(|(_, token)| is_ours(&token.name) && !known.contains(&token.id))
             .map(|(owner, token)| Record::of(owner, token))
             .collect()
@@ -70,15 +72,23 @@ impl Slot {
         self.token_id == Some(token_id) && self.content.as_ref().is_some_and(|content| content.is_as_configured)
     }
 
-    /// Removes our key, unless it has since been given a working token that is not among `ours`:
-    /// that is how a replacement with `create_before_destroy` takes over.
-    pub async fn clear(&self, ours: &[Record]) -> Result<()> {
-        let is_taken_over = self.token_id.is_some_and(|id| ours.iter().all(|record| record.token_id != id));
-        if self.content.is_none() || is_taken_over {
+    pub async fn write(&self, token: &Secret) -> Result<()> {
+        let _turn = take_turn(self.destination.identity()).await;
+        self.destination.write(token).await
+    }
+
+    /// Removes our key, unless another resource has taken it over: a replacement that came first,
+    /// or one that the destination is moving to in this very apply.
+    pub async fn clear(&self, ours: &[u64]) -> Result<()> {
+        let Some(seen) = &self.content else { return Ok(()) };
+        if self.token_id.is_some_and(|id| !ours.contains(&id)) {
             return Ok(());
         }
-        let removed = self.destination.remove().await;
-        removed.map_err(|error| error.context(format!("Could not remove the token from {}", self.target)))
+        let remove = async {
+            let _turn = take_turn(self.destination.identity()).await;
+            if self.destination.read().await?.is(&seen.value) { self.destination.remove().await } else { Ok(()) }
+        };
+        remove.await.map_err(|error| error.context(format!("Could not remove the token from {}", self.target)))
     }
 }
 
@@ -88,10 +98,13 @@ pub struct Slots {
     pub found: Vec<Slot>,
     /// Those whose project, group or secrets engine is gone or out of sight.
     pub lost: Vec<Target>,
+    /// The working tokens that are in them.
+    pub tokens: Vec<Token>,
 }
 
 impl Slots {
-    pub async fn read(services: &Services, gitlab: &GitLab, targets: Vec<Target>) -> Result<Self> {
+    /// No slot has a `token_id` until [`Self::identify`].
+    pub async fn read(services: &Services, targets: Vec<Target>) -> Result<Self> {
         let look = async |target: &Target| {
             let Some(destination) = target.open(services).await? else { return Ok(None) };
             Ok(match destination.read().await? {
@@ -113,12 +126,12 @@ impl Slots {
                 Some(_) => {}
             }
         }
-        slots.identify(gitlab).await?;
         Ok(slots)
     }
 
-    /// The state has no trace of a token's value, so GitLab is asked, once for each value.
-    async fn identify(&mut self, gitlab: &GitLab) -> Result<()> {
+    /// The state has no trace of a token's value, so GitLab is asked, once for each value. That
+    /// shows it the values, so call this only when the answer matters.
+    pub async fn identify(&mut self, gitlab: &GitLab) -> Result<()> {
         let values: Vec<_> = self.found.iter().map(|slot| Some(slot.content.as_ref()?.value.clone())).collect();
         let distinct: BTreeMap<_, _> = values.iter().flatten().map(|value| (value.expose(), value)).collect();
         let tokens = try_join_all(distinct.values().map(|value| gitlab.identify(value))).await?;
@@ -126,6 +139,7 @@ impl Slots {
         for (slot, value) in self.found.iter_mut().zip(&values) {
             slot.token_id = value.as_ref().and_then(|value| Some(tokens[value.expose()].as_ref()?.id));
         }
+        self.tokens = tokens.into_values().flatten().collect();
         Ok(())
     }
 

@@ -7,14 +7,17 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 
 use super::args::Args;
-use super::destination::{Content, Found, Target};
+use super::destination::{Content, Target};
 use super::name::{self, Name};
+use super::orphans::{self, Orphans};
 use super::state::{Record, Retiring, State};
 use super::survey::{Slot, Slots, Tokens};
 use crate::resource::Services;
 use crate::schema::{Diagnostic, Value, decode};
 use crate::services::gitlab::{GitLab, Owner};
 use crate::{Error, Result, Secret};
+
+const START_OVER: &str = "If its project or group has been deleted, so has the token: use `terraform state rm`. The next apply adopts the current token, with an overlap.";
 
 /// `config` has only the arguments. `may_rotate` is false if the plan showed only a revocation.
 pub async fn update(
@@ -25,6 +28,8 @@ pub async fn update(
     report: &mut Vec<Diagnostic>,
 ) -> Result<Value> {
     let mut run = Run::survey(services, &prior, &config).await?;
+    report.extend(run.orphans.warnings().map(Diagnostic::warning));
+    report.extend(run.orphans.unlisted.iter().map(orphans::left_alive).map(Diagnostic::warning));
     let starts_afresh = run.retiring.is_empty() && run.slots.found.iter().all(|slot| slot.content.is_none());
     let has_same_keepers = decode::<BTreeMap<String, String>>(prior.get("keepers"))? == run.args.keepers;
 
@@ -78,6 +83,7 @@ struct Run {
     slots: Slots,
     /// The destinations that are in the state and no longer in the arguments.
     dropped: Slots,
+    orphans: Orphans,
     current: Option<Record>,
     retiring: Vec<Retiring>,
     failures: Vec<Error>,
@@ -96,8 +102,8 @@ impl Run {
             let owner = args.token.owner(&gitlab).await?;
             Ok((owner, Tokens::list(&gitlab, owner, state).await?))
         };
-        let ((owner, tokens), slots, mut dropped) =
-            tokio::try_join!(list, Slots::read(services, &gitlab, targets), Slots::read(services, &gitlab, former))?;
+        let ((owner, tokens), mut slots, mut dropped) =
+            tokio::try_join!(list, Slots::read(services, targets), Slots::read(services, former))?;
         if tokens.is_hidden(owner) {
             return Err(owner.not_found());
         }
@@ -112,12 +118,30 @@ impl Run {
         let name = slots.name(&args.name, owner, &id);
         let mut retiring = tokens.retiring(state);
         retiring.extend(tokens.strays(state, |token_name| name.claims(token_name)).into_iter().map(Retiring::new));
+        let current = state.map(|state| state.current);
+        if retiring.iter().map(|old| old.token).chain(current).any(|token| tokens.get(&token).is_some()) {
+            slots.identify(&gitlab).await?;
+        }
+        dropped.identify(&gitlab).await?;
         // Someone has put it back, so readers may have it again.
         for old in retiring.iter_mut().filter(|old| slots.value_of(old.token.token_id).is_some()) {
             old.replaced_at = None;
         }
-        let current = state.map(|state| state.current);
-        Ok(Self { gitlab, args, id, owner, name, tokens, slots, dropped, current, retiring, failures: Vec::new() })
+        let orphans = state.map(|state| Orphans::find(state, &name, &tokens, &slots)).unwrap_or_default();
+        Ok(Self {
+            gitlab,
+            args,
+            id,
+            owner,
+            name,
+            tokens,
+            slots,
+            dropped,
+            orphans,
+            current,
+            retiring,
+            failures: Vec::new(),
+        })
     }
 
     fn current_with_value(&self) -> Option<(Record, Secret)> {
@@ -202,17 +226,14 @@ impl Run {
     /// Writes each destination that lacks the token. Returns whether one of those may have it now.
     async fn write(&mut self, token_id: u64, value: &Secret) -> bool {
         let write = async |slot: &mut Slot| {
-            let Err(error) = slot.destination.write(value).await else {
+            let Err(error) = slot.write(value).await else {
                 slot.content = Some(Content { value: value.clone(), is_as_configured: true });
                 slot.token_id = Some(token_id);
                 return (true, None);
             };
             // A refusal may follow an attempt that worked and got no answer.
-            let may_hold_it = error.is_uncertain()
-                || match slot.destination.read().await {
-                    Ok(Found::Content(content)) => content.value.expose() == value.expose(),
-                    other => other.is_err(),
-                };
+            let may_hold_it =
+                error.is_uncertain() || slot.destination.read().await.map_or(true, |found| found.is(value));
             (may_hold_it, Some(error.context(format!("Could not write the token to {}", slot.target))))
         };
         let outcomes = join_all(self.slots.found.iter_mut().filter(|slot| !slot.has(token_id)).map(write)).await;
@@ -222,7 +243,8 @@ impl Run {
     }
 
     async fn clear_dropped(&mut self) {
-        let ours: Vec<_> = self.retiring.iter().map(|old| old.token).chain(self.current).collect();
+        let ours = self.retiring.iter().map(|old| old.token).chain(self.current);
+        let ours: Vec<_> = ours.map(|token| token.token_id).collect();
         let outcomes = join_all(self.dropped.found.iter().map(|slot| slot.clear(&ours))).await;
         self.dropped.found =
             keep_failed(std::mem::take(&mut self.dropped.found), outcomes, |_, error| self.failures.push(error));
@@ -237,8 +259,8 @@ impl Run {
         let outcomes =
             join_all(over.iter().map(|old| self.gitlab.revoke(old.token.collection(), old.token.token_id))).await;
         self.retiring.extend(keep_failed(over, outcomes, |old, error| {
-            self.failures
-                .push(old.token.left_alive(error).remedy("It stays in the state, and the next apply tries again."));
+            let error = old.token.left_alive(error).remedy("It stays in the state, and the next apply tries again.");
+            self.failures.push(if self.tokens.is_hidden(old.token.owner) { error.remedy(START_OVER) } else { error });
         }));
     }
 }

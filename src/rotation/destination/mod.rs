@@ -4,11 +4,14 @@ mod gitlab_variable;
 mod kubernetes_secret;
 mod vault_kv;
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::OwnedMutexGuard;
 
 use self::gitlab_variable::GitLabVariable;
 use self::kubernetes_secret::KubernetesSecret;
@@ -28,6 +31,13 @@ pub trait Destination: Send + Sync {
     async fn remove(&self) -> Result<()>;
 }
 
+/// The CLI applies resources at once, so their edits of one place take turns.
+pub async fn take_turn(place: String) -> OwnedMutexGuard<()> {
+    static TURNS: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
+    let turn = TURNS.lock().unwrap().entry(place).or_default().clone();
+    turn.lock_owned().await
+}
+
 pub enum Found {
     Content(Content),
     NoKey,
@@ -42,6 +52,10 @@ pub struct Content {
 }
 
 impl Found {
+    pub fn is(&self, value: &Secret) -> bool {
+        matches!(self, Self::Content(content) if content.value.expose() == value.expose())
+    }
+
     fn value(value: Option<impl Into<String>>) -> Self {
         value.map_or(Self::NoKey, |value| Self::Content(Content { value: Secret::new(value), is_as_configured: true }))
     }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use http::{Method, StatusCode};
@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Destination, Found};
+use super::{Destination, Found, take_turn};
 use crate::host::Reply;
 use crate::host::retry::Backoff;
 use crate::services::vault::Vault;
@@ -16,9 +16,6 @@ use crate::{Error, Result, Secret};
 
 /// Each miss means that another writer got through, and few share one secret.
 const CHECK_AND_SET_ATTEMPTS: usize = 10;
-
-/// Version 1 has no check-and-set, so our own edits of one secret take turns.
-static TURNS: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct VaultKv {
@@ -102,8 +99,8 @@ impl Entry {
     }
 
     async fn edit(&self, token: Option<&Secret>) -> Result<()> {
-        let turn = TURNS.lock().unwrap().entry(self.secret.clone()).or_default().clone();
-        let _turn = turn.lock().await;
+        // Version 1 has no check-and-set.
+        let _turn = take_turn(self.secret.clone()).await;
         let mut backoff = Backoff::default();
         for _ in 0..CHECK_AND_SET_ATTEMPTS {
             let (mut keys, version) = self.load().await?;

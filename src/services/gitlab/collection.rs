@@ -70,7 +70,7 @@ impl Collection {
     }
 
     /// GitLab says that the login lacks a right with any of 400, 401, 403 and 404.
-    fn explain(self, reply: &Reply, summary: String) -> Error {
+    fn explain(self, method: Method, reply: &Reply, summary: String) -> Error {
         let error = GitLab::explain(reply, summary);
         let is_about_rights = match reply.status.as_u16() {
             400 => ["permi", "cannot delete"].iter().any(|words| reply.text().contains(words)),
@@ -79,7 +79,7 @@ impl Collection {
         let role = |place: Place| format!("The login needs the {} role in {place}.", place.manager());
         match (self, self.owner()) {
             _ if !is_about_rights => error,
-            (Self::AccessTokens(_), Owner::Bot(place)) => error.remedy(role(place)).remedy(
+            (Self::AccessTokens(_), Owner::Bot(place)) if method == Method::POST => error.remedy(role(place)).remedy(
                 "A project or group token cannot make another, and on GitLab.com they need a paid plan. A service account's token has neither limit.",
             ),
             (_, Owner::Bot(place) | Owner::ServiceAccount(place, _)) => error.remedy(role(place)),
@@ -97,7 +97,7 @@ impl GitLab {
             return Ok(reply);
         }
         let summary = format!("Could not create the GitLab {} for {}", collection.noun(), collection.owner());
-        Err(collection.explain(&reply, summary))
+        Err(collection.explain(Method::POST, &reply, summary))
     }
 
     /// Revokes or deletes one. Already gone is success.
@@ -107,7 +107,7 @@ impl GitLab {
         if reply.is_success() || Self::is_absent(&reply) {
             return Ok(());
         }
-        Err(collection.explain(&reply, "GitLab did not revoke it".into()))
+        Err(collection.explain(Method::DELETE, &reply, "GitLab did not revoke it".into()))
     }
 
     /// Revokes whatever has this name, which must be one that only we can have given.
@@ -161,6 +161,7 @@ impl GitLab {
             // The user has been deleted, and its tokens with it.
             reply if Self::is_absent(&reply) => Ok(Some(Vec::new())),
             reply => Err(collection.explain(
+                Method::GET,
                 &reply,
                 format!("Could not list the GitLab {}s of {}", collection.noun(), collection.owner()),
             )),

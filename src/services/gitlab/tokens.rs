@@ -15,6 +15,8 @@ use crate::host::Reply;
 use crate::{Error, Result, Secret};
 
 const DAY_SECONDS: i64 = 24 * 60 * 60;
+/// The random part of the oldest format, with an empty prefix.
+const SHORTEST_TOKEN: usize = 20;
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(extend("exactly_one_of" = [["project", "group", "user_id"]]))]
@@ -151,12 +153,12 @@ impl GitLab {
 
     /// Which token a value is. None if GitLab does not take it for one.
     pub async fn identify(&self, value: &Secret) -> Result<Option<Token>> {
-        if value.expose().is_empty() || !value.expose().bytes().all(|byte| byte.is_ascii_graphic()) {
+        if !may_be_a_token(value.expose()) {
             return Ok(None);
         }
         let reply = self.as_token(Method::GET, value).await?;
-        // An OAuth token gets 400.
-        if matches!(reply.status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED) {
+        // An OAuth token gets 400, and that of a blocked user 403.
+        if matches!(reply.status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return Ok(None);
         }
         Self::success(reply, "Could not ask GitLab about a token")?.json().map(Some)
@@ -171,8 +173,9 @@ impl GitLab {
         }
     }
 
-    async fn revokes_itself(&self, token: &Secret) -> bool {
-        // A plain 401 is no proof: a blocked user's token gets one, and works again later.
+    /// Returns whether the token is dead now.
+    pub async fn revokes_itself(&self, token: &Secret) -> bool {
+        // Another refusal is no proof: a blocked user's token works again later.
         let is_dead = |reply: &Reply| reply.json::<Json>().is_ok_and(|body| body["error"] == "invalid_token");
         self.as_token(Method::DELETE, token).await.is_ok_and(|reply| reply.is_success() || is_dead(&reply))
     }
@@ -181,6 +184,12 @@ impl GitLab {
     async fn as_token(&self, method: Method, token: &Secret) -> Result<Reply> {
         self.request(method, "personal_access_tokens/self", None)?.bearer(token).send().await
     }
+}
+
+/// Keeps most passwords from being sent to GitLab. An administrator chooses the prefix, so only the
+/// length and the characters that GitLab allows are certain.
+fn may_be_a_token(text: &str) -> bool {
+    text.len() >= SHORTEST_TOKEN && text.chars().all(|c| c.is_ascii_alphanumeric() || "_+=/@:.-".contains(c))
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@ use serde_json::json;
 
 use super::{ADDRESS, BRIEF, SLOW, STORES, Setup, Store, TOKEN, keeper, resource};
 use crate::fakes::gitlab::{GROUP, PROJECT, SERVICE_ACCOUNT};
-use crate::servers::vault::Vault;
 use crate::support::{Cli, on_both_clis};
 
 on_both_clis!(
@@ -11,6 +10,7 @@ on_both_clis!(
     an_imported_token_is_replaced_with_an_overlap,
     namesakes_leave_each_other_alone,
     a_replacement_that_comes_first_keeps_its_keys,
+    an_unknown_argument_may_turn_out_unchanged,
 );
 
 fn drift_is_repaired(cli: Cli) {
@@ -18,8 +18,7 @@ fn drift_is_repaired(cli: Cli) {
     setup.configure(SLOW, 0).apply().succeeds();
     let first = setup.token_id();
 
-    let path = format!("secret/data/{}", setup.namespace);
-    Vault::shared().write(&path, json!({ "data": { &setup.key: format!("{}\n", setup.value_of(first)) } }));
+    setup.put_in_vault(&format!("{}\n", setup.value_of(first)));
     setup.gitlab.world().variables.clear();
     setup.workspace.apply().succeeds().says("of GitLab project acme/app was deleted").says("was changed");
     setup.assert_settled(&STORES, "after a repair");
@@ -69,7 +68,7 @@ fn an_imported_token_is_replaced_with_an_overlap(cli: Cli) {
     let setup = Setup::new(cli);
     let old = setup.gitlab.world().add_bot_token(PROJECT, 20, "ci").clone();
     setup.gitlab.world().issued.push(old.secret.clone());
-    Vault::shared().write(&format!("secret/data/{}", setup.namespace), json!({ "data": { &setup.key: old.secret } }));
+    setup.put_in_vault(&old.secret);
     let workspace = setup.configure(BRIEF, 0);
     workspace.run(&["import", ADDRESS, "acme/app"]).fails().says("`project:acme/app:123`");
     workspace.run(&["import", ADDRESS, "group:acme:7"]).fails().says("no active token 7 for group 10");
@@ -114,6 +113,22 @@ fn a_replacement_that_comes_first_keeps_its_keys(cli: Cli) {
     assert!(!setup.gitlab.accepts(&old));
     workspace.apply().succeeds().says("0 changed");
     setup.assert_settled(&STORES, "after a replacement");
+}
+
+/// The CLIs plan again when they apply, and refuse a second plan that contradicts the first.
+fn an_unknown_argument_may_turn_out_unchanged(cli: Cli) {
+    let setup = Setup::new(cli);
+    let apply = |run: usize, round: usize| {
+        let late = format!("resource \"terraform_data\" \"late\" {{ input = [{run}, {round}] }}");
+        let keepers = "keepers = { round = sensitive(terraform_data.late.output[1]) }";
+        let it = resource("it", &[TOKEN, BRIEF, keepers, &setup.blocks(&[Store::Vault])]);
+        setup.workspace.config(it + &late).apply().succeeds();
+        let issued = setup.gitlab.world().issued.len();
+        (issued, setup.gitlab.alive())
+    };
+    assert_eq!([apply(0, 0), apply(1, 0), apply(2, 1)], [(1, 1), (1, 1), (2, 2)]);
+    setup.wait_until("revoke_at");
+    assert_eq!(apply(3, 1), (2, 1));
 }
 
 #[test]

@@ -5,7 +5,6 @@ use serde_json::json;
 use super::{BRIEF, SLOW, STORES, Setup, Store, TOKEN, keeper};
 use crate::fakes::faults::{Fault, Rule};
 use crate::fakes::gitlab::{OWNER, PROJECT};
-use crate::servers::vault::Vault;
 use crate::support::{Cli, on_both_clis};
 
 on_both_clis!(
@@ -81,7 +80,7 @@ fn each_destination_fails_in_a_create(cli: Cli) {
 fn a_failed_create_does_not_cut_off_existing_readers(cli: Cli) {
     let setup = Setup::new(cli);
     let by_hand = setup.gitlab.world().add_bot_token(PROJECT, 20, "ci").secret.clone();
-    Vault::shared().write(&format!("secret/data/{}", setup.namespace), json!({ "data": { &setup.key: by_hand } }));
+    setup.put_in_vault(&by_hand);
     let outage = Outage::of(&setup, Store::Kubernetes);
     setup.configure(SLOW, 0).apply().fails().says("A GitLab token is still active").says("adopts it");
     let delivered = setup.held_in(Store::Vault).unwrap();

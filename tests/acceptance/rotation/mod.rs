@@ -5,6 +5,8 @@ mod destinations;
 mod failures;
 mod kills;
 mod schedule;
+mod state;
+mod strangers;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,7 +15,7 @@ use axum::Router;
 use axum::extract::Request;
 use base64::prelude::*;
 use jiff::Timestamp;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use crate::fakes::faults::Faults;
 use crate::fakes::gitlab::GitLab;
@@ -107,6 +109,10 @@ impl Setup {
 
     fn vault_secret(&self) -> Json {
         Vault::shared().read(&format!("secret/data/{}", self.namespace))["data"].take()
+    }
+
+    fn put_in_vault(&self, value: &str) {
+        Vault::shared().write(&format!("secret/data/{}", self.namespace), json!({ "data": { &self.key: value } }));
     }
 
     /// The attributes of each resource in the state.

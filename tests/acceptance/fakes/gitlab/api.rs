@@ -22,6 +22,9 @@ pub fn answer(world: &mut World, request: &Parts, body: &[u8]) -> Answer {
         body: serde_json::from_slice(body).unwrap_or_default(),
         caller: authenticate(world, &request.headers)?,
     };
+    if world.blocked_users.contains(&call.caller.user) {
+        return Err(Refusal::message(403, "403 Forbidden - Your account has been blocked."));
+    }
     if segments != ["personal_access_tokens", "self"] {
         check_scope(&call)?;
     }

@@ -109,6 +109,7 @@ pub struct World {
     pub paths: HashMap<Place, String>,
     pub former_paths: HashMap<Place, String>,
     pub roles: HashMap<(u64, Place), u64>,
+    pub blocked_users: Vec<u64>,
     pub tokens: Vec<AccessToken>,
     pub deploys: Vec<Deploy>,
     pub variables: Vec<Variable>,
@@ -133,6 +134,7 @@ impl World {
                 .flat_map(|place| [((OWNER, place), 50), ((DEVELOPER, place), 30)])
                 .chain([((SERVICE_ACCOUNT, PROJECT), 30)])
                 .collect(),
+            blocked_users: Vec::new(),
             tokens: Vec::new(),
             deploys: Vec::new(),
             variables: Vec::new(),
