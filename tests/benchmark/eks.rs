@@ -29,7 +29,7 @@ pub fn beside_aws() {
         let [lease, official] = medians(9, [&|| time_plan(&ours), &|| time_plan(&theirs)]);
         println!("{cli:?}, a plan with one EKS token");
         println!("  lease     {lease:.0?}, {:.0} MB", peak_memory(&ours));
-        println!("  official  {official:.0?}, {:.0} MB", peak_memory(&theirs));
+        println!("  official  {official:.2?}, {:.0} MB", peak_memory(&theirs));
         println!("  {} faster", ratio(official, lease));
     }
 

@@ -42,7 +42,7 @@ pub fn at_scale() {
             let role = Vault::shared().database_role(json!({}));
             let ours = workspace(cli, &role, Some("lease"), &role.config(&format!("count = {count}")));
             let [plan] = medians(3, [&|| time_plan(&ours)]);
-            println!("{cli:?}, a plan with {count} database credentials: {plan:.0?}, {} users left", role.users());
+            println!("{cli:?}, a plan with {count} database credentials: {plan:.2?}, {} users left", role.users());
         }
     }
     for entries in [1_000, 10_000] {

@@ -22,7 +22,7 @@ pub fn find(env: &Env) -> Option<PathBuf> {
 }
 
 pub fn load(path: &Path, context: Option<&str>, env: &Env) -> Result<Settings> {
-    let text = files::read_text("the GitLab configuration file", path)?;
+    let text = files::read_yaml("the GitLab configuration file", path)?;
     read(&text, context, env).map_err(|error| {
         error
             .context(format!("Could not use {}", path.display()))

@@ -49,6 +49,8 @@ impl Service for Kubernetes {
     const LOGIN: &[&str] = &["token", "client_certificate", "client_key", "exec", "config_context_auth_info"];
     const DISPLACES: &[(&[&str], &[&str])] = &[
         (&["config_path", "config_paths"], Self::ADDRESS),
+        // A context comes with its user.
+        (&["config_path", "config_paths", "config_context"], Self::LOGIN),
         (&["config_context"], &["config_context_cluster"]),
         (
             &["config_path", "config_paths", "config_context", "config_context_cluster"],

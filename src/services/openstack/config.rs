@@ -99,6 +99,8 @@ impl Config {
     ];
     pub const DISPLACES: &[(&[&str], &[&str])] = &[
         (Self::ADDRESS, Self::ADDRESS),
+        // A cloud comes with its login.
+        (&["cloud"], Self::LOGIN),
         (SCOPE, SCOPE),
         (&["domain_id", "domain_name"], &["domain_id", "domain_name"]),
         (&["application_credential_id", "application_credential_name"], SCOPE),
