@@ -31,7 +31,8 @@ use crate::schema::{Address, Duration};
 /// A provider cannot ask for an MFA code, so run any `aws` command with that profile first.
 ///
 /// A resource's `assume_role` blocks replace the provider's and keep its login. A resource with its
-/// own login inherits no role, and one with its own `endpoints` needs a login too if the provider has one.
+/// own login inherits no role, and one with its own `endpoints` needs a login too if the
+/// provider has one.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[schemars(extend("at_most_one_of" = [["access_key", "assume_role_with_web_identity"]]))]
 #[schemars(extend("requires" = [["access_key", "secret_key"], ["secret_key", "access_key"], ["token", "access_key"]]))]
