@@ -75,7 +75,7 @@ fn pki(generate_lease: bool) -> String {
     let (vault, mount) = (Vault::shared(), unique("pki"));
     vault.write(&format!("sys/mounts/{mount}"), json!({ "type": "pki" }));
     vault.write(
-        &format!("{mount}/root/generate/internal"),
+        &[&mount, "root/generate/internal"].join("/"),
         json!({ "common_name": "ca.test", "key_type": "ec", "ttl": "24h" }),
     );
     vault.write(
