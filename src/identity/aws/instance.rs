@@ -141,6 +141,6 @@ fn no_role(error: Error) -> Error {
 
 fn no_login(error: Error) -> Error {
     error.context("No AWS login").remedy(
-        "Set AWS_PROFILE to a profile with a login, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give a login in an `aws` block. A block with its own `endpoints` does not inherit the provider's login.",
+        "Set AWS_PROFILE to a profile with a login, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give a login in an `aws` block.",
     )
 }

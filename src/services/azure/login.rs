@@ -88,7 +88,7 @@ fn in_environment(config: &Config, named_client: Option<&str>, env: &Env) -> Res
     // Whoever is logged in to the CLI is not the client that the block names.
     if use_cli == Some(false) || config.client_id.is_some() {
         return Err(Error::new("No Azure login").remedy(
-            "Set ARM_CLIENT_SECRET, ARM_USE_OIDC or ARM_USE_MSI, or give a login in an `azure` block. A block that sets part of a login, or another cloud, does not inherit the provider's login.",
+            "Set ARM_CLIENT_SECRET, ARM_USE_OIDC or ARM_USE_MSI, or give a login in an `azure` block. A block that sets part of a login does not inherit the provider's login.",
         ));
     }
     Ok(Method::Cli)

@@ -98,7 +98,7 @@ fn method(settings: &Settings) -> Result<Method> {
     let (sign, setting) = settings.first(&signs).ok_or_else(|| {
         Error::new("No OpenStack login")
             .remedy("Give a user and password, an application credential or a token: in an `openstack` block, in the `cloud` entry of clouds.yaml, or as OS_ variables.")
-            .remedy("A block with its own `auth_url` or `cloud` does not inherit the provider's login.")
+            .remedy("A block with its own `cloud` does not inherit the provider's login.")
     })?;
     let is_code_alone = settings.get("passcode").is_some() && settings.get("password").is_none();
     let by_user = if is_code_alone { Method::Totp } else { Method::Password };
