@@ -61,6 +61,14 @@ impl Reply {
         })
     }
 
+    /// The string at a JSON pointer such as `/error/message`, or else the whole body.
+    pub fn message(&self, pointer: &str) -> Cow<'_, str> {
+        let body: serde_json::Value = self.json().unwrap_or_default();
+        body.pointer(pointer)
+            .and_then(|found| found.as_str())
+            .map_or_else(|| self.text(), |text| text.to_owned().into())
+    }
+
     /// This reply if it is a success, and else an error that quotes it.
     pub fn success(self, summary: impl Into<String>) -> Result<Self> {
         if self.is_success() { Ok(self) } else { Err(self.error(summary)) }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::args::Schedule;
 use crate::Error;
-use crate::schema::Value;
+use crate::schema::{Value, whole_second};
 use crate::services::gitlab::{Collection, Owner, Token};
 
 #[derive(Deserialize, JsonSchema, Serialize)]
@@ -127,8 +127,4 @@ impl Retiring {
 pub fn token_still_active(reason: Error, which: String, expires_at: Option<Timestamp>) -> Error {
     let end = expires_at.map_or("does not expire".into(), |end| format!("expires at {end}"));
     reason.context("A GitLab token is still active").detail(format!("Access token {which} {end}."))
-}
-
-fn whole_second(time: Timestamp) -> Timestamp {
-    Timestamp::UNIX_EPOCH + SignedDuration::from_secs(time.as_second())
 }

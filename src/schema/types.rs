@@ -40,6 +40,11 @@ pub fn rfc3339(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 
+/// Without its fraction of a second.
+pub fn whole_second(time: Timestamp) -> Timestamp {
+    Timestamp::UNIX_EPOCH + SignedDuration::from_secs(time.as_second())
+}
+
 /// A positive length of time, such as `90s`, `1h30m` or `30d`.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(try_from = "String")]
@@ -83,6 +88,12 @@ impl Address {
     /// Reads an address from a variable or a file, which `source` names.
     pub fn from_source(source: &str, text: &str) -> Result<Self> {
         text.parse().map_err(|fault| Error::new("Invalid address").detail(format!("{source} {fault}.")))
+    }
+
+    /// The same, where a bare host stands for `https://` and that host.
+    pub fn from_host(source: &str, text: &str) -> Result<Self> {
+        let scheme = if text.contains("://") { "" } else { "https://" };
+        Self::from_source(source, &format!("{scheme}{text}"))
     }
 
     pub fn url(&self) -> &Url {

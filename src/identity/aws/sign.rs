@@ -7,6 +7,7 @@ use aws_sigv4::sign::v4::SigningParams;
 use jiff::Timestamp;
 
 use super::Keys;
+use crate::schema::whole_second;
 use crate::{Error, Result, Secret};
 
 /// How long AWS accepts a signature: STS whatever the URL says, and RDS at the most.
@@ -24,7 +25,7 @@ type Headers<'a> = [(&'a str, &'a str)];
 impl<'a> Signer<'a> {
     pub fn new(keys: &'a Keys, service: &'a str, region: &'a str) -> Self {
         // A signature's date has no fractions.
-        let time = Timestamp::from_second(Timestamp::now().as_second()).expect("it is the present");
+        let time = whole_second(Timestamp::now());
         Self { keys, service, region, time }
     }
 

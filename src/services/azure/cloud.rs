@@ -25,10 +25,7 @@ impl Cloud {
     /// The block comes before the environment, and within each an address before a name.
     pub fn resolve(name: Option<&str>, authority: Option<Address>, env: &Env) -> Result<Self> {
         let authority = match (authority, env.var("AZURE_AUTHORITY_HOST").filter(|_| name.is_none())) {
-            (None, Some(host)) => {
-                let scheme = if host.contains("://") { "" } else { "https://" };
-                Some(Address::from_source("AZURE_AUTHORITY_HOST", &format!("{scheme}{host}"))?)
-            }
+            (None, Some(host)) => Some(Address::from_host("AZURE_AUTHORITY_HOST", host)?),
             (authority, _) => authority,
         };
         if authority.is_none() && name.is_none() && env.var("ARM_METADATA_HOSTNAME").is_some() {

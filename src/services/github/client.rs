@@ -147,7 +147,7 @@ impl Github {
         };
         let reply = call().await?;
         let blames_clock = reply.status == StatusCode::UNAUTHORIZED
-            && ["('exp')", "('iat')"].iter().any(|claim| message(&reply).contains(claim));
+            && ["('exp')", "('iat')"].iter().any(|claim| reply.message("/message").contains(claim));
         let Some(their_time) = reply.date().filter(|_| blames_clock) else { return Ok(reply) };
         self.skew.store(their_time.duration_since(Timestamp::now()).as_secs(), Ordering::Relaxed);
         call().await
@@ -183,16 +183,8 @@ impl Github {
     }
 }
 
-fn message(reply: &Reply) -> String {
-    reply
-        .json::<Json>()
-        .ok()
-        .and_then(|body| body["message"].as_str().map(String::from))
-        .unwrap_or_else(|| reply.text().into())
-}
-
 pub fn explain(reply: &Reply, summary: &str) -> Error {
-    let error = reply.error_saying(summary, message(reply));
+    let error = reply.error_saying(summary, reply.message("/message"));
     match reply.status.as_u16() {
         403 | 429 if reply.header("x-ratelimit-remaining") == Some("0") => {
             error.remedy("Wait until the hourly rate limit is reset.")

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Collection, GitLab};
 use crate::lease::{self, Kind, Terms};
-use crate::schema::Duration;
+use crate::schema::{Duration, whole_second};
 use crate::{Result, Secret};
 
 /// Nothing here can be renewed, so it has to cover a long apply.
@@ -14,7 +14,7 @@ const DEFAULT_TTL: SignedDuration = SignedDuration::from_hours(12);
 /// When `ttl` is over, rounded up to the second.
 pub fn end_of(ttl: Option<Duration>) -> Timestamp {
     let end = Timestamp::now() + ttl.map_or(DEFAULT_TTL, |ttl| ttl.0);
-    Timestamp::UNIX_EPOCH + SignedDuration::from_secs(end.as_second() + 1)
+    whole_second(end) + SignedDuration::from_secs(1)
 }
 
 /// `STAYS_LISTED` is whether an expired one stays in the project's settings until it is deleted.

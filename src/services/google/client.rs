@@ -187,8 +187,7 @@ fn address(endpoint: &Option<Address>, usual: &str) -> Address {
 
 fn impersonation_refused(reply: &Reply, step: &Impersonation) -> Error {
     let account = account_in(step.url.path());
-    let body: Json = reply.json().unwrap_or_default();
-    let message = body["error"]["message"].as_str().map_or(reply.text(), Into::into);
+    let message = reply.message("/error/message");
     reply.error_saying(format!("Could not impersonate {account}"), message).remedy(match reply.status.as_u16() {
         400 if step.seconds > Some(3600) => "A life above an hour needs the organization policy iam.allowServiceAccountCredentialLifetimeExtension.",
         401 => "The login's own token was refused. If you gave an access token, it may have expired.",

@@ -91,6 +91,5 @@ impl Access {
 
 /// Kubernetes clients also take a bare host, which is how GKE gives its endpoint.
 pub(super) fn server_address(source: &str, text: &str) -> Result<Address> {
-    let scheme = if text.contains("://") { "" } else { "https://" };
-    Address::from_source(source, &format!("{scheme}{}", text.trim()))
+    Address::from_host(source, text.trim())
 }

@@ -185,8 +185,7 @@ impl Kubernetes {
 
     /// An error that quotes what the API server said.
     pub fn explain(reply: &Reply, summary: impl Into<String>) -> Error {
-        let status: Json = reply.json().unwrap_or_default();
-        let message = status["message"].as_str().map_or_else(|| reply.text(), Into::into);
+        let message = reply.message("/message");
         if reply.status == StatusCode::UNAUTHORIZED {
             return reply
                 .error_saying("Kubernetes refused the login", message)

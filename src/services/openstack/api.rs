@@ -217,7 +217,7 @@ impl Api {
 
 /// An error that quotes what Keystone said.
 pub fn explain(reply: &Reply, summary: impl Into<String>) -> Error {
-    reply.error_saying(summary, message(reply).unwrap_or_else(|| reply.text().into()))
+    reply.error_saying(summary, reply.message("/error/message"))
 }
 
 /// A dead token gets 401, or 404 if its application credential was deleted.
