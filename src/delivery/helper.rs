@@ -12,7 +12,7 @@ use crate::host::{Env, sockets};
 use crate::identity::aws;
 use crate::identity::exec::DEFAULT_API_VERSION;
 use crate::lease::Fields;
-use crate::lease::machine::lease_has_ended;
+use crate::lease::report::lease_has_ended;
 use crate::{Error, Result, Revealed};
 
 /// An ExecCredential, in the version that the Kubernetes client asked for.

@@ -17,7 +17,7 @@ use crate::host::files::RunDir;
 use crate::host::retry::Backoff;
 use crate::host::sockets::{PrivateListener, PrivateStream, is_own_user};
 use crate::lease::Lease;
-use crate::lease::machine::lease_has_ended;
+use crate::lease::report::lease_has_ended;
 use crate::{Error, Revealed};
 
 const MAX_ID_BYTES: u64 = 64;

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use tokio::sync::oneshot;
 
 use super::credential::Credential;
-use super::report::crashed;
+use super::machine::{Progress, run_has_ended};
+use super::warnings::Warnings;
 use crate::origin::Origin;
 use crate::{Error, Result};
 
@@ -15,14 +16,8 @@ pub struct PendingIssue {
     pub name: String,
     pub is_kept: bool,
     pub origin: Arc<Origin>,
+    pub warnings: Arc<Warnings>,
     pub report: Box<dyn Fn(Progress) + Send + Sync>,
-}
-
-pub enum Progress {
-    /// A create waits to be permitted.
-    Intend(Arc<dyn Credential>, Option<Timestamp>, oneshot::Sender<Result<()>>),
-    Created(Arc<dyn Credential>, Option<Timestamp>),
-    Warn(Error),
 }
 
 /// `H` is the kind's handle.
@@ -56,7 +51,7 @@ impl<H> IssueContext<H> {
     pub async fn intend(&self, handle: &H, expires_at: Option<Timestamp>) -> Result<()> {
         let (reply, permit) = oneshot::channel();
         (self.pending.report)(Progress::Intend((self.join_to_client)(handle), expires_at, reply));
-        permit.await.map_err(|_| crashed())?
+        permit.await.map_err(|_| run_has_ended())
     }
 
     /// Call this after a create that more steps follow. The credential is revoked if one of those
@@ -66,6 +61,6 @@ impl<H> IssueContext<H> {
     }
 
     pub fn warn(&self, warning: Error) {
-        (self.pending.report)(Progress::Warn(warning));
+        self.pending.warnings.add_once(warning);
     }
 }

@@ -1,6 +1,7 @@
 //! What the engine knows about one credential, of whatever kind.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::host::clock;
+use crate::schema::Value;
 use crate::{Error, Result, Secret};
 
 /// The stored part of what it takes to extend or revoke one credential: ids and names.
@@ -37,7 +39,7 @@ pub trait Handle: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Revocability {
     /// Any process with the stored handle and a login can revoke the credential.
@@ -53,13 +55,15 @@ pub enum Revocability {
     /// the ledger lists the credential until then.
     OnlyExpires,
     /// There is nothing to revoke and nothing to list, as with an AWS session or a static secret.
+    #[default]
     NotOwed,
 }
 
 /// What happens when a credential's life is over.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Expiry {
+    #[default]
     EndsIt,
     /// The credential stops working, and leaves an object that `revoke` removes.
     LeavesObject,
@@ -132,7 +136,7 @@ impl<H: Handle, L: Clone + Send + Sync + 'static> Handle for WithLive<H, L> {
 }
 
 /// All that a [`Handle`] says, as plain data.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Record {
     /// The name of the kind whose `revoke` takes `handle`.
     pub kind: String,
@@ -173,6 +177,32 @@ pub trait Credential: Send + Sync {
     }
 
     async fn revoke(&self) -> Result<Revocation>;
+}
+
+#[cfg_attr(test, derive(Debug))]
+pub struct IssuedCredential {
+    pub results: Value,
+    pub credential: Arc<dyn Credential>,
+    pub life: Life,
+    pub renewal: Renewal,
+    pub fields: Fields,
+    /// An earlier run issued the credential and kept it.
+    pub is_reused: bool,
+}
+
+impl IssuedCredential {
+    /// A credential with no results and nothing to deliver.
+    pub fn bare(credential: Arc<dyn Credential>, life: Life, renewal: Renewal) -> Self {
+        Self { results: Value::Null, credential, life, renewal, fields: Fields::default(), is_reused: false }
+    }
+}
+
+/// A credential for a consumer.
+#[derive(Debug)]
+pub struct Current {
+    pub fields: Fields,
+    /// When to ask again, which is no later than the next reissue.
+    pub refresh_at: Option<Timestamp>,
 }
 
 /// What came of asking the service to revoke a credential.
@@ -236,7 +266,7 @@ impl Life {
 }
 
 /// The named parts of a credential, which delivery passes to consumers.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Fields(BTreeMap<&'static str, Secret>);
 
 impl Fields {

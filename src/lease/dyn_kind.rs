@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use super::connection::Connection;
 use super::connector::Connector;
 use super::context::{IssueContext, PendingIssue};
-use super::credential::{Credential, Fields, Life, Record, Renewal, Revocation};
+use super::credential::{Credential, IssuedCredential, Life, Record, Renewal, Revocation};
 use super::kind::{Closing, Issued, Kind, ReuseKey, Reused};
 use crate::schema::{Block, Value, decode};
 use crate::{Error, Result};
@@ -42,16 +42,6 @@ pub trait Issuer: Send + Sync {
     }
     async fn reuse_key(&self) -> Result<ReuseKey>;
     async fn resume(&self, pending: Arc<PendingIssue>, token: Reused) -> Result<Option<IssuedCredential>>;
-}
-
-pub struct IssuedCredential {
-    pub results: Value,
-    pub credential: Arc<dyn Credential>,
-    pub life: Life,
-    pub renewal: Renewal,
-    pub fields: Fields,
-    /// An earlier run issued the credential and kept it.
-    pub is_reused: bool,
 }
 
 impl<K: Kind> AnyKind for K {

@@ -28,8 +28,10 @@ mod warnings;
 pub use connection::Connection;
 pub use connector::Connector;
 pub use context::IssueContext;
-pub use credential::{Credential, Expiry, Fields, Handle, Life, Record, Renewal, Revocability, Revocation, WithLive};
-pub use driver::{Current, Driver, Lease, LeaseRequest};
+pub use credential::{
+    Credential, Current, Expiry, Fields, Handle, Life, Record, Renewal, Revocability, Revocation, WithLive,
+};
+pub use driver::{Driver, Lease, Source};
 pub use dyn_kind::AnyKind;
 pub use kind::{Closing, Issued, Kind, ReuseKey, Reused};
 pub use lineage::Lineage;

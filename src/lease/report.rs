@@ -154,6 +154,12 @@ pub fn unwritable_ledger(failure: &str) -> Error {
         .remedy("Set LEASE_STATE_DIR to a folder that is writable and has room.")
 }
 
+pub fn lease_has_ended() -> Error {
+    Error::new("The lease has ended")
+        .detail("A lease supplies credentials only while the run that opened the lease is using it.")
+        .remedy("Refer to the ephemeral resource directly, and do not save its results for later.")
+}
+
 pub fn crashed() -> Error {
     Error::new("The provider has a bug")
         .detail("One of its tasks crashed. TF_LOG=DEBUG shows where.")

@@ -84,12 +84,13 @@ impl Sweep<'_> {
             Entry::Owed(owed) => {
                 let (asked_at, answer) = (clock::now(), self.revoke(&owed, opener).await);
                 let is_old_news = opener.is_some() && repeats_own_warning(&owed, &answer);
+                let is_refusal = matches!(answer, Answer::NotAllowed(_));
                 let verdict = match answer {
                     // The credential has expired, and this login sees no object of it to remove.
                     Answer::NotAllowed(_) if is_by_next_run(&owed) && owed.has_ended(asked_at) => Verdict::Expired,
                     answer => owed.judge(answer, asked_at, clock::now()),
                 };
-                let finding = record(journal, &self.connection.history, name, verdict, owed);
+                let finding = record(journal, &self.connection.history, name, verdict, owed, is_refusal);
                 if !is_old_news {
                     (self.on_finding)(finding);
                 }
@@ -128,7 +129,7 @@ fn is_by_next_run(owed: &Owed) -> bool {
 /// A login that may issue and not revoke gets that warning from each of its own runs. Its earlier
 /// credentials would only repeat it.
 fn repeats_own_warning(owed: &Owed, answer: &Answer) -> bool {
-    !is_by_next_run(owed) && matches!(answer, Answer::NotAllowed(refusal) if owed.failure == Some(refusal.cause()))
+    !is_by_next_run(owed) && owed.is_refusal_shown && matches!(answer, Answer::NotAllowed(_))
 }
 
 fn not_asked(owed: &Owed) -> Answer {
@@ -136,13 +137,21 @@ fn not_asked(owed: &Owed) -> Answer {
 }
 
 /// Writes the verdict on an entry to the ledger and the history.
-fn record(journal: &Journal, history: &History, name: String, verdict: Verdict, mut owed: Owed) -> Finding {
+fn record(
+    journal: &Journal,
+    history: &History,
+    name: String,
+    verdict: Verdict,
+    mut owed: Owed,
+    is_refusal: bool,
+) -> Finding {
     history.swept(&journal.scope, &name, &owed, &verdict);
     let was_asked = |failure: &Error| owed.why_no_sweep_can() != Some(failure.summary());
+    let is_news = |failure: &Error| owed.failure != Some(failure.cause()) || owed.is_refusal_shown != is_refusal;
     match &verdict {
         _ if verdict.settles_entry() => journal.remove(&name),
-        Verdict::Alive(failure) if was_asked(failure) && owed.failure != Some(failure.cause()) => {
-            owed.failure = Some(failure.cause());
+        Verdict::Alive(failure) if was_asked(failure) && is_news(failure) => {
+            (owed.failure, owed.is_refusal_shown) = (Some(failure.cause()), is_refusal);
             journal.put(&name, Entry::Owed(owed.clone()));
         }
         _ => {}
@@ -189,7 +198,7 @@ pub fn discard_settled(ledger: &Ledger, history: &History, on_finding: impl Fn(F
         for (name, entry) in entries {
             match entry {
                 Entry::Owed(owed) if owed.is_over(clock::now()) => {
-                    on_finding(record(&journal, history, name, Verdict::Expired, owed))
+                    on_finding(record(&journal, history, name, Verdict::Expired, owed, false))
                 }
                 Entry::Owed(_) => {}
                 Entry::Notice { summary, detail } => on_finding(take_notice(&journal, &name, &summary, detail)),
@@ -205,7 +214,7 @@ pub fn why_left(name: &str, owed: &Owed, verdict: &Verdict) -> Option<String> {
     let reason = match verdict {
         Verdict::Alive(failure) => failure.to_string(),
         Verdict::RunsOut => format!("{}.", owed.why_no_sweep_can()?),
-        Verdict::Revoked | Verdict::NeverMade | Verdict::Expired | Verdict::Clutter => return None,
+        Verdict::Revoked | Verdict::NeverMade | Verdict::Expired | Verdict::Clutter | Verdict::Kept => return None,
     };
     Some(format!("{}\n{reason}\n{}", owed.end_in_words(), owed.remedy(name)))
 }

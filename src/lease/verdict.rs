@@ -20,7 +20,7 @@ pub const CALL_WINDOW: Duration = Duration::from_secs(180);
 const OBJECT_REMOVAL_LIMIT: Duration = Duration::from_hours(7 * 24);
 
 /// A credential that has to be revoked, as the ledger stores it.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Owed {
     #[serde(flatten)]
     pub record: Record,
@@ -33,6 +33,9 @@ pub struct Owed {
     pub create_ends_by: Option<Timestamp>,
     /// Why the last attempt to revoke the credential failed.
     pub failure: Option<String>,
+    /// That failure is a login's refusal which the user has seen, so later runs do not repeat it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_refusal_shown: bool,
     /// When the credential was issued, and by which run. The driver adds both to what it writes.
     pub issued_at: Option<Timestamp>,
     pub origin: Option<Box<Origin>>,
@@ -47,7 +50,7 @@ pub enum Answer {
     Failed(Error),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     Revoked,
     /// The credential's create never took effect, and no longer can.
@@ -57,6 +60,8 @@ pub enum Verdict {
     Clutter,
     /// Everything that can be revoked has been, and the credential works until it expires.
     RunsOut,
+    /// The user wants the credential to outlive the run.
+    Kept,
     /// The credential may still work, for this reason.
     Alive(Error),
 }
@@ -64,7 +69,7 @@ pub enum Verdict {
 impl Verdict {
     /// Whether the ledger has no more reason to list the credential.
     pub fn settles_entry(&self) -> bool {
-        matches!(self, Self::Revoked | Self::NeverMade | Self::Expired)
+        matches!(self, Self::Revoked | Self::NeverMade | Self::Expired | Self::Kept)
     }
 }
 
@@ -79,7 +84,7 @@ impl Owed {
         let expires_at = expires_at.filter(|_| record.expiry != Expiry::StartsRevocation);
         // Two seconds make up for the rounding of the call's time and of the service's clock.
         let leeway_seconds = if expires_at.is_some() { took.as_secs() + 2 } else { 0 };
-        Self { record, expires_at, leeway_seconds, create_ends_by: None, failure: None, issued_at: None, origin: None }
+        Self { record, expires_at, leeway_seconds, ..Self::default() }
     }
 
     /// Widens the leeway for an extension that has no answer yet. The service may carry it out late, and

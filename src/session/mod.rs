@@ -15,7 +15,7 @@ use crate::host::{Env, clock, sha256_hex};
 use crate::lease::ledger::{Ledger, Scope};
 use crate::lease::machine::{DrainLimits, Keep, Patience, Role, Terms};
 use crate::lease::reuse::Reuse;
-use crate::lease::{Connection, Connector, Driver, Lease, LeaseRequest, Life, Lineage, report, sweep};
+use crate::lease::{Connection, Connector, Driver, Lease, Life, Lineage, Source, report, sweep};
 use crate::schema::{Block, Diagnostic, Severity, Value};
 use crate::services::{Registration, find_kind};
 use crate::single_flight::Keyed;
@@ -118,16 +118,17 @@ impl Session {
             return Err(objection.message);
         }
         let registration = Registration::find(name)?;
-        let mut request = self.request(registration, &config, report).await?;
-        request.terms.parents.extend(parents.iter().filter_map(|id| Some(self.open.lock().unwrap().get(id)?.number)));
-        request.terms.parents.sort_unstable();
-        request.terms.parents.dedup();
-        let (lease, issued) = self.driver().open(request).await;
+        let (connection, source, mut terms) = self.prepare(registration, &config, report).await?;
+        terms.parents.extend(parents.iter().filter_map(|id| Some(self.open.lock().unwrap().get(id)?.number)));
+        terms.parents.sort_unstable();
+        terms.parents.dedup();
+        let (lease, opening) = self.driver().open(connection, Some(source), terms);
+        let issued = opening.await.unwrap_or_else(|_| Err(report::crashed()));
         self.open.lock().unwrap().insert(lease.id.clone(), lease.clone());
         report.extend(lease.warnings.take().into_iter().chain(self.ledger_warning(&lease)).map(Diagnostic::warning));
         let opened = async { self.hand_over(registration, config, &lease, issued?).await }.await;
         if opened.is_err() {
-            self.driver().reject(&lease);
+            lease.reject();
             report.extend(self.release(&lease.id, undo).await);
         }
         opened
@@ -143,7 +144,7 @@ impl Session {
     pub async fn release(&self, id: &str, patience: Patience) -> Vec<Diagnostic> {
         let Some(lease) = self.open.lock().unwrap().remove(id) else { return Vec::new() };
         let mut report = Vec::from_iter(self.ledger_warning(&lease).map(Diagnostic::warning));
-        report.extend(self.driver().release(&lease, patience).await);
+        report.extend(lease.release(patience).await);
         if self.only_warns_of_failed_revocations() {
             report.iter_mut().for_each(|diagnostic| diagnostic.severity = Severity::Warning);
         }
@@ -182,12 +183,12 @@ impl Session {
             .collect()
     }
 
-    async fn request(
+    async fn prepare(
         &self,
         registration: Registration,
         config: &Value,
         report: &mut Vec<Diagnostic>,
-    ) -> Result<LeaseRequest> {
+    ) -> Result<(Arc<Connection>, Source, Terms)> {
         let (kind, args) = (registration.kind, LeaseArgs::of(config)?);
         let settings = self.settings(kind.service(), config.get(kind.service().name))?;
         let connection = self.connect_with(kind.service(), &settings).await?;
@@ -197,12 +198,13 @@ impl Session {
         report.extend(warnings.into_iter().map(Diagnostic::warning));
         let reusing = self.reuse.wrap(&issuer, config, connection.scope(), &self.env, report).await?;
         let terms = Terms {
+            role: Role::Lease,
             parents: self.lineage.lock().unwrap().parents(config.strings().chain(settings.strings())),
             renew_every: args.renew_every,
             keep: if reusing.is_some() { Keep::Always } else { args.keep },
         };
         let delivery_advice = Delivery::advice(registration.channels);
-        Ok(LeaseRequest { connection, issuer: reusing.unwrap_or(issuer), terms, delivery_advice })
+        Ok((connection, Source { issuer: reusing.unwrap_or(issuer), delivery_advice }, terms))
     }
 
     /// Starts the delivery of a lease that has been issued, and puts its results together.

@@ -7,13 +7,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::Driver;
+use super::{Driver, Source};
 use crate::Result;
-use crate::host::{clock, random_hex};
+use crate::host::clock;
 use crate::lease::connection::Connection;
-use crate::lease::credential::Fields;
-use crate::lease::machine::LeaseId;
+use crate::lease::credential::Current;
+use crate::lease::machine::{Event, LeaseId, Patience};
+use crate::lease::report::{crashed, lease_has_ended};
 use crate::lease::warnings::Warnings;
+use crate::schema::Diagnostic;
 
 pub struct Lease {
     /// Names the lease outside this process, where it must not be guessed.
@@ -21,27 +23,16 @@ pub struct Lease {
     /// Names the lease to the machine.
     pub number: LeaseId,
     pub connection: Arc<Connection>,
-    pub warnings: Warnings,
-    driver: Driver,
+    pub warnings: Arc<Warnings>,
+    pub(super) driver: Driver,
+    /// None for a login, which its client has issued.
+    pub(super) source: Option<Source>,
     pub(super) renew_at: watch::Sender<Option<Timestamp>>,
     /// None once the lease is ending.
     pub(super) attachments: Mutex<Option<Vec<Box<dyn Any + Send>>>>,
 }
 
-/// A credential for a consumer.
-pub struct Current {
-    pub fields: Fields,
-    /// When to ask again, which is no later than the next reissue.
-    pub refresh_at: Option<Timestamp>,
-}
-
 impl Lease {
-    pub(super) fn new(driver: Driver, connection: Arc<Connection>) -> Self {
-        let (id, number) = (random_hex(12), driver.new_id());
-        let (warnings, attachments) = (Warnings::new(id.clone(), connection.clone()), Mutex::new(Some(Vec::new())));
-        Self { id, number, connection, warnings, driver, renew_at: watch::Sender::default(), attachments }
-    }
-
     /// Keeps a file or a server until the lease ends, and then drops it.
     pub fn attach(&self, attachment: impl Any + Send) {
         if let Some(attachments) = &mut *self.attachments.lock().unwrap() {
@@ -51,8 +42,7 @@ impl Lease {
 
     /// The newest credential, reissued first if that is due. Callers share one reissue.
     pub async fn current(&self) -> Result<Current> {
-        let (id, ticket) = (self.number, self.driver.new_id());
-        self.driver.ask(move |task, reply| task.want(id, ticket, reply)).await?
+        self.driver.ask(|reply| Event::Wanted(self.number, reply)).await.map_err(|_| lease_has_ended())?
     }
 
     pub fn renew_at(&self) -> Option<Timestamp> {
@@ -68,5 +58,17 @@ impl Lease {
             tokio::time::timeout(limit, renew_at.changed()).await.ok()?.ok()?;
         }
         self.renew_at()
+    }
+
+    /// Says that a lease which was issued will not be handed over.
+    pub fn reject(&self) {
+        self.driver.send(Event::Reject(self.number));
+    }
+
+    /// Returns the lease's warnings, and a report of each credential that is not known to be gone.
+    pub async fn release(&self, patience: Patience) -> Vec<Diagnostic> {
+        let report = self.driver.ask(|reply| Event::Release(self.number, patience, reply)).await;
+        let warnings = self.warnings.take().into_iter().map(Diagnostic::warning);
+        warnings.chain(report.unwrap_or_else(|_| vec![crashed().into()])).collect()
     }
 }

@@ -38,10 +38,10 @@ impl History {
             Verdict::Revoked => Stage::Revoked,
             Verdict::NeverMade => Stage::NeverMade,
             Verdict::Expired => Stage::Expiring,
-            Verdict::Clutter | Verdict::RunsOut | Verdict::Alive(_) => return,
+            Verdict::Clutter | Verdict::RunsOut | Verdict::Kept | Verdict::Alive(_) => return,
         };
         if stage == Stage::Revoked {
-            log("revoked", name, owed);
+            tracing::info!("revoked: {}", subject(name, owed));
         }
         self.append(name, Some(Identity::of(scope, owed)), Fate { is_swept: true, ..Fate::of(stage, owed) });
     }
@@ -59,7 +59,7 @@ impl History {
     }
 }
 
-/// The line that `TF_LOG=INFO` shows, with the id that `history` and `status` show.
-fn log(what: &str, name: &str, owed: &Owed) {
-    tracing::info!("{what}: lease_{} {}", owed.record.kind, owed.id(name));
+/// Names a credential in the log, with the id that `history` and `status` show.
+fn subject(name: &str, owed: &Owed) -> String {
+    format!("lease_{} {}", owed.record.kind, owed.id(name))
 }

@@ -1,15 +1,16 @@
 //! The stages of one credential, from its create to its verdict.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::event::{Action, CredentialId, Obstacle, Outcome, Unrevoked};
-use super::turn::Turn;
-use crate::lease::credential::{Life, Record, Revocability};
+use super::{Action, CredentialId, Milestone, Obstacle, Progress, Turn, Unrevoked};
+use crate::Error;
+use crate::lease::credential::{Credential, Record, Revocability};
 use crate::lease::schedule::retry_pause;
 use crate::lease::verdict::{Answer, Owed, Verdict};
-use crate::{Error, Result};
+use Stage::*;
 
 /// A credential that expired this long ago by our clock has expired by the service's clock too.
 const CLOCK_SKEW: Duration = Duration::from_mins(15);
@@ -18,21 +19,21 @@ const CLOCK_SKEW: Duration = Duration::from_mins(15);
 pub struct CredentialState {
     id: CredentialId,
     stage: Stage,
-    /// The entry in the ledger. None while there is nothing to revoke.
-    owed: Option<Owed>,
+    handle: Option<Arc<dyn Credential>>,
+    /// All that is known of the credential. Until a create is sent, there is nothing to revoke.
+    pub owed: Owed,
+    /// What the ledger was last told.
+    listed: Option<Owed>,
     /// When the latest call to create, extend or revoke the credential began.
     called_at: Timestamp,
     /// The longest life that a create or an extension has granted, or that an extension asks for.
     longest_life: Duration,
-    /// The entry that was taken out of the ledger because the user keeps the credential.
-    unlisted: Option<Owed>,
-    /// The entry's leeway before the extension that is under way.
+    /// The leeway before the extension that is under way.
     leeway_before_extension: u64,
     /// When the latest extension that had no answer was sent.
     unanswered_at: Option<Timestamp>,
-    /// Why the latest revocation failed.
-    failure: Option<Error>,
-    /// The failed revocations in a row, each of which lengthens the next pause.
+    /// Why the latest revocation failed. Each failure in a row lengthens the next pause.
+    pub failure: Option<Error>,
     failure_count: u32,
     /// The service has agreed at least once to revoke the credential in the background.
     was_accepted: bool,
@@ -40,242 +41,182 @@ pub struct CredentialState {
     was_reported: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Default, PartialEq)]
 enum Stage {
     /// The kind is logging in, or looking things up.
     #[default]
     Preparing,
-    /// A create has been sent. With `has_created`, an earlier step has surely made something.
-    Creating {
-        has_created: bool,
-    },
+    /// A create has been sent.
+    Creating,
+    /// A further create has been sent, after a step that surely made something.
+    CreatingMore,
     /// The credential exists, and the kind has more steps to take.
     Created,
     Valid,
-    /// The credential is valid, and the user wants it to outlive the run.
-    Kept,
     /// The next attempt to revoke is due at this time.
     Due(Timestamp),
     Revoking,
     /// The service is revoking the credential in the background.
     Confirming,
-    Finished,
+    Finished(Verdict),
 }
 
 impl CredentialState {
-    pub fn new(id: CredentialId, turn: &Turn) -> Self {
-        Self { id, called_at: turn.now, ..Self::default() }
+    pub fn new(id: CredentialId, now: Timestamp) -> Self {
+        Self { id, called_at: now, ..Self::default() }
     }
 
-    pub fn intend(&mut self, record: Record, end: Option<Timestamp>, turn: &mut Turn) {
-        (self.stage, self.called_at) = (Stage::Creating { has_created: self.stage == Stage::Created }, turn.now);
-        self.list(Some(Owed::intended(record, end, turn.now)), turn);
+    /// The transitions that news of a call causes. Returns false if the call had been abandoned.
+    pub fn hear(&mut self, progress: &Progress, turn: &mut Turn) -> bool {
+        let is_being_issued = matches!(self.stage, Preparing | Creating | CreatingMore | Created);
+        self.stage = match (&self.stage, progress) {
+            (stage, Progress::Intend(handle, end, _)) if is_being_issued => {
+                (self.handle, self.called_at) = (Some(handle.clone()), turn.now);
+                self.owed = Owed::intended(handle.record(), *end, turn.now);
+                if *stage == Created { CreatingMore } else { Creating }
+            }
+            (_, Progress::Created(handle, end)) if is_being_issued => {
+                self.handle = Some(handle.clone());
+                self.granted(handle.record(), *end, None, turn);
+                Created
+            }
+            (_, Progress::Issued(Ok(issued))) if is_being_issued => {
+                let milestone = if issued.is_reused { Milestone::Reused } else { Milestone::Issued };
+                (self.handle, self.longest_life) = (Some(issued.credential.clone()), issued.life.longest_extension);
+                self.granted(issued.credential.record(), issued.life.expires_at, Some(milestone), turn);
+                Valid
+            }
+            (Creating | CreatingMore, Progress::Issued(Err(failure))) if failure.is_uncertain() => Due(turn.now),
+            (Preparing | Creating, Progress::Issued(Err(_))) => Finished(Verdict::NeverMade),
+            (CreatingMore | Created, Progress::Issued(Err(_))) => {
+                self.owed.create_ends_by = None;
+                Due(turn.now)
+            }
+            (Valid, Progress::Extended(life)) => {
+                match life {
+                    Ok(life) => self.granted(self.owed.record.clone(), life.expires_at, Some(Milestone::Renewed), turn),
+                    Err(failure) if failure.is_uncertain() => self.unanswered_at = Some(self.called_at),
+                    Err(_) => self.owed.leeway_seconds = self.leeway_before_extension,
+                }
+                Valid
+            }
+            (Revoking | Confirming, Progress::Accepted) => {
+                // A revocation that failed in the background makes no progress just by being accepted again.
+                if !std::mem::replace(&mut self.was_accepted, true) {
+                    (self.failure, self.failure_count, turn.progress_at) = (None, 0, turn.now);
+                }
+                Confirming
+            }
+            (Revoking | Confirming, Progress::Answered(answer)) => self.judge(answer, turn),
+            _ => return false,
+        };
+        true
     }
 
-    pub fn created(&mut self, record: Record, end: Option<Timestamp>, turn: &mut Turn) {
-        self.stage = Stage::Created;
-        self.list_granted(record, end, turn);
-    }
-
-    pub fn allow_for(&mut self, life: Duration) {
-        self.longest_life = self.longest_life.max(life);
-    }
-
-    pub fn hand_over(&mut self, is_kept: bool, turn: &mut Turn) {
-        self.stage = Stage::Valid;
-        if is_kept {
-            (self.stage, self.unlisted) = (Stage::Kept, self.owed.clone());
-            self.list(None, turn);
-        }
-    }
-
-    /// Lists a kept credential again, so that it is revoked after all.
-    pub fn stop_keeping(&mut self, turn: &mut Turn) {
-        if self.stage == Stage::Kept {
-            self.stage = Stage::Valid;
-            let owed = self.unlisted.take();
-            self.list(owed, turn);
-        }
-    }
-
-    /// Revokes whatever an issue that failed may have made.
-    pub fn undo(&mut self, failure: &Error, turn: &mut Turn) {
+    /// The transitions that time and the lease cause. The lease has no `current` credential once it is
+    /// ending. Returns whether there is more to do.
+    pub fn advance(&mut self, current: Option<CredentialId>, is_kept: bool, turn: &mut Turn) -> bool {
+        let long_expired_at = self.owed.expires_at.and_then(|end| end.checked_add(CLOCK_SKEW).ok());
+        let is_owed = self.owed.record.revocability != Revocability::NotOwed;
         match self.stage {
-            Stage::Creating { .. } if failure.is_uncertain() => {}
-            Stage::Creating { has_created: true } => self.amend(|owed| owed.create_ends_by = None, turn),
-            Stage::Created => {}
-            _ => return self.settle(Outcome::NeverMade, turn),
+            Valid if current == Some(self.id) => {}
+            Valid if is_kept => self.stage = Finished(Verdict::Kept),
+            Valid | Due(_) if !is_owed => self.stage = Finished(Verdict::RunsOut),
+            // Consumers cache, so a credential stays valid after a newer one has been issued.
+            Valid if current.is_none() || turn.is_due(long_expired_at) => self.revoke(turn),
+            Due(time) if !self.is_out_of_time(turn) && turn.is_due(Some(time)) => self.revoke(turn),
+            _ => {}
         }
-        self.stage = Stage::Due(turn.now);
+        if matches!(self.stage, Due(_) | Revoking | Confirming) && self.is_out_of_time(turn) {
+            let silence = || Error::new("The service did not finish revoking it before the run ended");
+            self.stage = self.give_up(self.failure.clone().unwrap_or_else(silence), Obstacle::Failed, turn);
+        }
+        let is_settled = matches!(&self.stage, Finished(it) if it.settles_entry() || *it == Verdict::RunsOut);
+        // Only news is written, so that an outage does not fill the journal.
+        let entry = Some(&self.owed).filter(|_| is_owed && !is_settled && !(is_kept && self.stage == Valid));
+        if entry != self.listed.as_ref() {
+            self.listed = entry.cloned();
+            turn.act(Action::List(self.id, self.listed.clone()));
+        }
+        let Finished(verdict) = &self.stage else { return true };
+        turn.progress_at = if is_settled { turn.now } else { turn.progress_at };
+        turn.act(Action::Note(self.id, Milestone::Finished(verdict.clone()), self.owed.clone()));
+        false
+    }
+
+    /// Whether an ending lease stops waiting for the issue. Only the answer to a create tells what that has made.
+    pub fn is_abandoned(&self, turn: &mut Turn) -> bool {
+        let deadline = turn.drain.map(|(start, limits)| start + limits.create);
+        self.stage == Created || matches!(self.stage, Preparing | Creating | CreatingMore) && turn.is_due(deadline)
     }
 
     pub fn extend(&mut self, limit: Duration, turn: &mut Turn) {
-        self.leeway_before_extension = self.owed.as_ref().map_or(0, |owed| owed.leeway_seconds);
-        let (longest_life, now) = (self.longest_life, turn.now);
-        self.called_at = now;
-        self.amend(|owed| owed.allow_for_extension(longest_life, now), turn);
-        turn.act(Action::Extend(self.id, limit));
+        (self.leeway_before_extension, self.called_at) = (self.owed.leeway_seconds, turn.now);
+        self.owed.allow_for_extension(self.longest_life, turn.now);
+        turn.actions.extend(self.handle.clone().map(|handle| Action::Extend(self.id, handle, limit)));
     }
 
-    pub fn extended(&mut self, life: &Result<Life>, turn: &mut Turn) {
-        let leeway = self.leeway_before_extension;
-        match (life, &self.owed) {
-            (Ok(life), Some(owed)) => self.list_granted(owed.record.clone(), life.expires_at, turn),
-            (Ok(_), None) => {}
-            (Err(failure), _) if failure.is_uncertain() => self.unanswered_at = Some(self.called_at),
-            (Err(_), _) => self.amend(|owed| owed.leeway_seconds = leeway, turn),
+    fn granted(&mut self, record: Record, end: Option<Timestamp>, milestone: Option<Milestone>, turn: &mut Turn) {
+        let took = turn.now.duration_since(self.called_at).unsigned_abs();
+        self.longest_life = self.longest_life.max(end.map(|end| turn.until(end) + took).unwrap_or_default());
+        self.owed = Owed::granted(record, end, took);
+        if let Some(sent_at) = self.unanswered_at {
+            self.owed.allow_for_extension(self.longest_life, sent_at);
         }
+        turn.actions.extend(milestone.map(|milestone| Action::Note(self.id, milestone, self.owed.clone())));
     }
 
-    pub fn accepted(&mut self, turn: &mut Turn) {
-        // A revocation that failed in the background is not making progress just because it is accepted again.
-        if !std::mem::replace(&mut self.was_accepted, true) {
-            (self.failure, self.failure_count) = (None, 0);
-            turn.progress_at = turn.now;
-        }
-        self.stage = Stage::Confirming;
+    fn revoke(&mut self, turn: &mut Turn) {
+        (self.stage, self.called_at) = (Revoking, turn.now);
+        turn.progress_at = if self.failure.is_none() { turn.now } else { turn.progress_at };
+        turn.actions.extend(self.handle.clone().map(|handle| Action::Revoke(self.id, handle)));
     }
 
-    pub fn answered(&mut self, answer: Answer, turn: &mut Turn) {
-        let Some(owed) = &self.owed else { return };
-        let is_only_a_warning = matches!(answer, Answer::NotAllowed(_));
-        let is_past_stated_expiry = owed.expires_at.is_some_and(|end| end <= turn.now);
-        let failure = match owed.judge(answer, self.called_at, turn.now) {
-            Verdict::Revoked => return self.settle(Outcome::Revoked, turn),
-            Verdict::NeverMade => return self.settle(Outcome::NeverMade, turn),
-            Verdict::Expired | Verdict::RunsOut => return self.settle(Outcome::Expires, turn),
-            Verdict::Clutter => return self.finish(Outcome::Expires, turn),
-            Verdict::Alive(failure) => failure,
-        };
-        let is_worth_retrying = failure.is_transient() || is_past_stated_expiry;
-        // The next run does not repeat a refusal that the entry has word for word, but a drain has told nobody.
-        let is_untold = is_only_a_warning && turn.drain.is_some();
-        let cause = if is_untold {
-            failure.clone().context("The run ended without revoking it").cause()
-        } else {
-            failure.cause()
-        };
-        self.amend(|owed| owed.failure = Some(cause), turn);
-        if is_only_a_warning {
-            self.give_up(Obstacle::NotAllowed(failure), turn);
-        } else if is_worth_retrying {
-            self.stage = Stage::Due(turn.now + retry_pause(self.failure_count, None, turn.random.f64()));
-            self.failure = Some(failure);
-            self.failure_count += 1;
-        } else {
-            self.give_up(Obstacle::Failed(failure), turn);
+    fn judge(&mut self, answer: &Answer, turn: &mut Turn) -> Stage {
+        let is_not_allowed = matches!(answer, Answer::NotAllowed(_));
+        // No release follows a drain, so the next run has to tell of a refusal.
+        self.owed.is_refusal_shown = is_not_allowed && turn.drain.is_none();
+        match self.owed.judge(answer.clone(), self.called_at, turn.now) {
+            Verdict::Alive(refusal) if is_not_allowed => self.give_up(refusal, Obstacle::NotAllowed, turn),
+            Verdict::Alive(failure) if failure.is_transient() || turn.has_passed(self.owed.expires_at) => {
+                let pause = retry_pause(self.failure_count, None, turn.random.f64());
+                (self.owed.failure, self.failure) = (Some(failure.cause()), Some(failure));
+                self.failure_count += 1;
+                Due(turn.now + pause)
+            }
+            Verdict::Alive(failure) => self.give_up(failure, Obstacle::Failed, turn),
+            verdict => Finished(verdict),
         }
     }
 
     pub fn retry_now(&mut self, turn: &Turn) {
-        if matches!(self.stage, Stage::Due(_)) && self.has_failed() {
-            (self.stage, self.failure_count) = (Stage::Due(turn.now), 0);
+        if matches!(self.stage, Due(_)) {
+            (self.stage, self.failure_count) = (Due(turn.now), 0);
         }
     }
 
-    /// Does whatever is due, and returns whether there is more to do.
-    pub fn advance(&mut self, is_lease_ending: bool, is_current: bool, turn: &mut Turn) -> bool {
-        let long_expired_at = self.owed.as_ref().and_then(|owed| owed.expires_at?.checked_add(CLOCK_SKEW).ok());
-        let create_deadline = turn.drain.map(|(start, limits)| start + limits.create);
-        match self.stage {
-            // Only the answer to a create tells what it has made, so that answer is waited for.
-            Stage::Preparing | Stage::Creating { .. } if is_lease_ending && turn.is_due(create_deadline) => {
-                turn.act(Action::Cancel(self.id.lease));
-            }
-            Stage::Created if is_lease_ending => turn.act(Action::Cancel(self.id.lease)),
-            Stage::Valid | Stage::Kept if is_current => {}
-            Stage::Kept => self.settle(Outcome::Kept, turn),
-            Stage::Valid | Stage::Due(_) if self.owed.is_none() => self.settle(Outcome::Expires, turn),
-            Stage::Valid if is_lease_ending || turn.is_due(long_expired_at) => self.revoke(turn),
-            Stage::Due(time) if !self.is_out_of_time(turn) && turn.is_due(time) => self.revoke(turn),
-            _ => {}
-        }
-        if matches!(self.stage, Stage::Due(_) | Stage::Revoking | Stage::Confirming) && self.is_out_of_time(turn) {
-            let silence = || Error::new("The service did not finish revoking it before the run ended");
-            let failure = self.failure.take().unwrap_or_else(silence);
-            self.amend(|owed| owed.failure = Some(failure.cause()), turn);
-            self.give_up(Obstacle::Failed(failure), turn);
-        }
-        self.stage != Stage::Finished
-    }
-
-    /// While no revocation makes progress, a drain waits long for a slow service and briefly for one
-    /// that has failed.
+    /// While no revocation makes progress, a drain waits long for a slow service and briefly for one that has failed.
     fn is_out_of_time(&self, turn: &mut Turn) -> bool {
-        let limit = turn.drain.and_then(|(_, limits)| match (&self.failure, self.stage) {
-            (Some(_), _) => Some(limits.retries),
-            (None, Stage::Due(_)) => None,
-            (None, _) => Some(limits.silence),
-        });
-        turn.is_due(limit.map(|limit| turn.progress_at + limit))
-    }
-
-    fn revoke(&mut self, turn: &mut Turn) {
-        if self.failure.is_none() {
-            turn.progress_at = turn.now;
-        }
-        (self.stage, self.called_at) = (Stage::Revoking, turn.now);
-        turn.act(Action::Revoke(self.id));
+        let limit = turn.drain.map(|(_, limits)| if self.failure.is_some() { limits.retries } else { limits.silence });
+        let has_begun = self.failure.is_some() || !matches!(self.stage, Due(_));
+        has_begun && turn.is_due(limit.map(|limit| turn.progress_at + limit))
     }
 
     /// Leaves the entry in the ledger, for the next release to report and a sweep to retry.
-    fn give_up(&mut self, obstacle: Obstacle, turn: &mut Turn) {
-        let unreported = self.owed.clone().filter(|_| !self.was_reported);
-        turn.given_up.extend(unreported.map(|owed| Unrevoked { id: self.id, owed, obstacle }));
-        self.finish(Outcome::Left, turn);
-    }
-
-    /// Removes the entry from the ledger, and finishes with the credential.
-    pub fn settle(&mut self, outcome: Outcome, turn: &mut Turn) {
-        turn.progress_at = turn.now;
-        self.list(None, turn);
-        self.finish(outcome, turn);
-    }
-
-    fn finish(&mut self, outcome: Outcome, turn: &mut Turn) {
-        self.stage = Stage::Finished;
-        turn.act(Action::Finished(self.id, outcome));
-    }
-
-    /// Lists the life that a create or an extension has granted.
-    fn list_granted(&mut self, record: Record, end: Option<Timestamp>, turn: &mut Turn) {
-        let took = turn.since(self.called_at);
-        self.allow_for(end.map(|end| turn.until(end) + took).unwrap_or_default());
-        let mut owed = Owed::granted(record, end, took);
-        if let Some(sent_at) = self.unanswered_at {
-            owed.allow_for_extension(self.longest_life, sent_at);
-        }
-        self.list(Some(owed), turn);
-    }
-
-    /// Changes the entry in the ledger, if the credential has one.
-    fn amend(&mut self, change: impl FnOnce(&mut Owed), turn: &mut Turn) {
-        if let Some(mut owed) = self.owed.clone() {
-            change(&mut owed);
-            self.list(Some(owed), turn);
-        }
-    }
-
-    /// Writes the entry only when there is news, so that an outage does not fill the journal.
-    fn list(&mut self, owed: Option<Owed>, turn: &mut Turn) {
-        let owed = owed.filter(|owed| owed.record.revocability != Revocability::NotOwed);
-        if owed != self.owed {
-            turn.act(Action::List(self.id, owed.clone()));
-            self.owed = owed;
-        }
+    fn give_up(&mut self, reason: Error, to_obstacle: fn(Error) -> Obstacle, turn: &mut Turn) -> Stage {
+        self.owed.failure = Some(reason.cause());
+        let unrevoked = Unrevoked { id: self.id, owed: self.owed.clone(), obstacle: to_obstacle(reason.clone()) };
+        turn.given_up.extend(Some(unrevoked).filter(|_| !self.was_reported));
+        Finished(Verdict::Alive(reason))
     }
 
     pub fn is_being_confirmed(&self) -> bool {
-        self.stage == Stage::Confirming && self.failure.is_none()
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.failure.is_some()
+        self.stage == Confirming && self.failure.is_none()
     }
 
     /// What to tell a release that stops waiting now. A failed revocation is reported only once.
     pub fn report(&mut self) -> Option<Unrevoked> {
-        let owed = self.owed.clone().filter(|_| !self.was_reported)?;
+        let owed = self.listed.clone().filter(|_| !self.was_reported)?;
         self.was_reported = self.failure.is_some();
         let obstacle = self.failure.clone().map_or(Obstacle::UnderWay, Obstacle::Failed);
         Some(Unrevoked { id: self.id, owed, obstacle })

@@ -1,17 +1,19 @@
-//! What the machine is told, and what it asks for.
+//! What the machine is told, and what it asks for. Handles, secrets and replies only pass through it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::release::{DrainLimits, Patience};
-use crate::lease::credential::{Life, Record, Renewal};
-use crate::lease::verdict::{Answer, Owed};
+use super::{DrainLimits, Patience};
+use crate::lease::credential::{Credential, Current, IssuedCredential, Life, Record};
+use crate::lease::verdict::{Answer, Owed, Verdict};
+use crate::schema::{Diagnostic, Value};
 use crate::{Error, Result};
 
 pub type LeaseId = u64;
-/// Names a consumer's request until it is answered.
-pub type Ticket = u64;
+/// The way back to a caller who waits. A lease that is ending drops the reply to `Intend` or `Wanted`.
+pub type Reply<T> = tokio::sync::oneshot::Sender<T>;
 
 /// A lease has one credential for each time that it is issued. The first has the serial 0.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -20,72 +22,65 @@ pub struct CredentialId {
     pub serial: u32,
 }
 
-impl CredentialId {
-    pub fn first(lease: LeaseId) -> Self {
-        Self { lease, serial: 0 }
-    }
-}
-
-#[derive(Debug)]
+#[cfg_attr(test, derive(Debug))]
 pub enum Event {
-    Open(LeaseId, Terms),
+    Open(LeaseId, Terms, Reply<Result<(Value, Life)>>),
+    Progress(CredentialId, Progress),
     /// The lease could not be handed over after all, so it is not kept.
     Reject(LeaseId),
-    /// A client has logged in, and its token becomes a lease.
-    Adopt(LeaseId, Grant),
-    /// The client has taken its token back.
+    /// A client has taken its own token back.
     Disown(LeaseId),
-    /// The kind is about to send a create, and waits for [`Action::Permit`].
-    Intend(CredentialId, Record, Option<Timestamp>),
-    /// The create has worked, and the kind has more steps to take. The time is the expiry.
-    Created(CredentialId, Record, Option<Timestamp>),
-    Issued(CredentialId, Result<Grant>),
-    Extended(LeaseId, Result<Life>),
-    /// A consumer asks for the current credential, and waits for [`Action::Supply`].
-    Wanted(LeaseId, Ticket),
-    /// The caller has finished with a lease, and waits for [`Action::Released`].
-    Release(LeaseId, Patience),
-    /// The service has agreed to revoke the credential in the background.
-    Accepted(CredentialId),
-    /// An attempt to revoke the credential has ended.
-    Answered(CredentialId, Answer),
-    /// The run is over for every lease in this role. The caller waits for [`Action::Drained`].
-    Drain(Role, DrainLimits),
+    Wanted(LeaseId, Reply<Result<Current>>),
+    Release(LeaseId, Patience, Reply<Vec<Diagnostic>>),
+    /// The run is over for every lease in this role.
+    Drain(Role, DrainLimits, Reply<()>),
     /// Time has passed.
     Wake,
 }
 
-#[derive(Debug)]
+/// News of the call that is under way for a credential. The times are expiries.
+#[cfg_attr(test, derive(Debug))]
+pub enum Progress {
+    /// The kind is about to send a create, and waits for the permit.
+    Intend(Arc<dyn Credential>, Option<Timestamp>, Reply<()>),
+    /// The create has worked, and the kind has more steps to take.
+    Created(Arc<dyn Credential>, Option<Timestamp>),
+    Issued(Result<IssuedCredential>),
+    Extended(Result<Life>),
+    /// The service has agreed to revoke the credential in the background.
+    Accepted,
+    /// An attempt to revoke the credential has ended.
+    Answered(Answer),
+}
+
+/// A credential has one call at a time. A new call abandons the one before, and so does `Finished`.
+#[cfg_attr(test, derive(Debug))]
 pub enum Action {
-    Issue(CredentialId),
-    /// Tells the kind whether it may send its create.
-    Permit(CredentialId, Result<()>),
-    /// Extends the credential, and gives up after the time limit.
-    Extend(CredentialId, Duration),
-    /// Abandons the lease's issue or extension. An issue then fails as uncertain.
-    Cancel(LeaseId),
-    Revoke(CredentialId),
     /// Writes the credential's entry in the ledger, or settles it.
     List(CredentialId, Option<Owed>),
-    Opened(LeaseId, Result<Life>),
+    Note(CredentialId, Milestone, Owed),
+    /// The flag says whether the credential is meant to outlive the run.
+    Issue(CredentialId, bool),
+    Permit(CredentialId, Reply<()>),
+    /// Extends the credential, and gives up after the time limit.
+    Extend(CredentialId, Arc<dyn Credential>, Duration),
+    Revoke(CredentialId, Arc<dyn Credential>),
+    Opened(LeaseId, Reply<Result<(Value, Life)>>, Result<(Value, Life)>),
     /// Says when the next renewal is due.
     Scheduled(LeaseId, Option<Timestamp>),
-    /// Gives a consumer a credential, and the time at which to ask again.
-    Supply(Ticket, Result<(CredentialId, Option<Timestamp>)>),
-    /// Sets or withdraws the warning about the life of a lease's current credential.
-    Warn(CredentialId, Option<Trouble>),
+    Supply(LeaseId, Reply<Result<Current>>, Result<Current>),
+    /// Sets or withdraws the warning about the life of the lease's current credential.
+    Warn(LeaseId, Option<Trouble>, Record),
     /// Stops the lease's delivery.
     Withdraw(LeaseId),
-    /// The machine has finished with the credential.
-    Finished(CredentialId, Outcome),
-    /// The machine has finished with the lease.
     Ended(LeaseId),
-    Released(LeaseId, Vec<Unrevoked>),
-    Drained,
+    Released(LeaseId, Reply<Vec<Diagnostic>>, Vec<Unrevoked>),
+    Drained(Reply<()>),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
+    pub role: Role,
     /// The leases whose results this one was configured with. They end after it.
     pub parents: Vec<LeaseId>,
     pub renew_every: Option<Duration>,
@@ -111,14 +106,6 @@ pub enum Role {
     Login,
 }
 
-/// A credential that has just been issued.
-#[derive(Debug)]
-pub struct Grant {
-    pub record: Record,
-    pub life: Life,
-    pub renewal: Renewal,
-}
-
 /// What a lease warns of, about the life of its credential.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trouble {
@@ -130,16 +117,13 @@ pub enum Trouble {
     NotDelivered(Timestamp),
 }
 
-/// How the machine finished with a credential.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
-    Revoked,
-    NeverMade,
-    /// The credential has expired, or it cannot be revoked and is left to expire.
-    Expires,
-    Kept,
-    /// The credential may still work, and stays in the ledger.
-    Left,
+/// What the log and the history say of a credential.
+#[derive(Debug)]
+pub enum Milestone {
+    Issued,
+    Reused,
+    Renewed,
+    Finished(Verdict),
 }
 
 /// A credential that is not known to be gone.

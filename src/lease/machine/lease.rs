@@ -5,187 +5,137 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::credential::CredentialState;
-use super::event::{Action, CredentialId, Grant, Keep, LeaseId, Outcome, Role, Terms, Unrevoked};
-use super::supply::{Renew, Supply};
-use super::turn::Turn;
-use crate::lease::credential::{Life, Record};
-use crate::schema::rfc3339;
+use super::supply::Supply;
+use super::{Action, CredentialId, Keep, LeaseId, Progress, Reply, Role, Terms, Turn};
+use crate::lease::credential::{Current, IssuedCredential, Life};
+use crate::schema::{Value, rfc3339};
 use crate::{Error, Result};
 
 #[derive(Default)]
 pub struct LeaseState {
-    id: LeaseId,
-    pub role: Role,
+    /// The credential whose issue began last.
+    newest: CredentialId,
     pub terms: Terms,
     phase: Phase,
+    supply: Supply,
+    /// The caller who waits for the first credential.
+    opener: Option<Reply<Result<(Value, Life)>>>,
     /// The lease was released or drained. It stays valid while it has dependents, whose revocation may need it.
     is_closed: bool,
     /// How many leases that were made with this one have not ended.
     pub dependents: usize,
     /// The lease's entry in the machine's timers.
     pub wake_at: Option<Timestamp>,
-    /// Consumers cache, so a credential stays valid after a newer one has been issued.
     /// The values are boxed, because a `BTreeMap` allocates room for eleven at a time.
     pub credentials: BTreeMap<CredentialId, Box<CredentialState>>,
-    next_serial: u32,
 }
 
-#[derive(Default)]
-#[expect(clippy::large_enum_variant, reason = "a lease is open for most of its life")]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
     #[default]
     Opening,
-    Open(Supply),
+    Open,
     /// The lease has ended when it has no credential left.
     Ending,
 }
 
 impl LeaseState {
-    pub fn opening(id: LeaseId, terms: Terms, turn: &mut Turn) -> Self {
-        let mut lease = Self { id, terms, ..Self::default() };
-        let first = lease.add_credential(turn);
-        turn.act(Action::Issue(first));
+    pub fn opening(id: LeaseId, terms: Terms, reply: Reply<Result<(Value, Life)>>, turn: &mut Turn) -> Self {
+        let mut lease = Self { terms, opener: Some(reply), ..Self::default() };
+        lease.supply.renew_every = lease.terms.renew_every;
+        lease.issue(CredentialId { lease: id, serial: 0 }, turn);
         lease
     }
 
-    pub fn login(id: LeaseId, grant: Grant, turn: &mut Turn) -> Self {
-        let mut lease = Self { id, role: Role::Login, ..Self::default() };
-        let token = lease.add_credential(turn);
-        lease.issued(token, Ok(grant), turn);
-        lease
+    fn issue(&mut self, id: CredentialId, turn: &mut Turn) {
+        self.newest = id;
+        self.credentials.insert(id, CredentialState::new(id, turn.now).into());
+        turn.act(Action::Issue(id, self.terms.keep != Keep::No));
     }
 
-    fn add_credential(&mut self, turn: &Turn) -> CredentialId {
-        let id = CredentialId { lease: self.id, serial: self.next_serial };
-        self.next_serial += 1;
-        self.credentials.insert(id, Box::new(CredentialState::new(id, turn)));
-        id
-    }
-
-    pub fn intend(&mut self, id: CredentialId, record: Record, end: Option<Timestamp>, turn: &mut Turn) {
-        let permit = match (&self.phase, self.credentials.get_mut(&id)) {
-            (Phase::Ending, _) | (_, None) => Err(run_has_ended()),
-            (_, Some(credential)) => {
-                credential.intend(record, end, turn);
-                Ok(())
+    pub fn hear(&mut self, id: CredentialId, progress: Progress, turn: &mut Turn) {
+        // A credential that nobody can use counts as an issue that failed after its create.
+        if let Progress::Issued(Ok(issued)) = &progress
+            && let Some(failure) = self.why_useless(issued, turn)
+        {
+            self.hear(id, Progress::Created(issued.credential.clone(), issued.life.expires_at), turn);
+            return self.hear(id, Progress::Issued(Err(failure)), turn);
+        }
+        let is_refused = self.phase == Phase::Ending && matches!(progress, Progress::Intend(..));
+        if is_refused || !self.credentials.get_mut(&id).is_some_and(|credential| credential.hear(&progress, turn)) {
+            return;
+        }
+        match (self.phase, &progress) {
+            (Phase::Opening | Phase::Open, Progress::Issued(Ok(issued))) => {
+                self.phase = Phase::Open;
+                self.supply.reissued(id, issued, turn);
             }
-        };
-        turn.act(Action::Permit(id, permit));
-    }
-
-    pub fn issued(&mut self, id: CredentialId, grant: Result<Grant>, turn: &mut Turn) {
-        let Some(credential) = self.credentials.get_mut(&id) else { return };
-        let usable = grant.and_then(|Grant { record, life, renewal }| {
-            credential.created(record, life.expires_at, turn);
-            credential.allow_for(life.longest_extension);
-            match (life.expires_at, &self.phase) {
-                (Some(end), _) if end <= turn.now => Err(already_expired(end)),
-                (_, Phase::Ending) if self.terms.keep != Keep::Always => Err(run_has_ended()),
-                _ => Ok((life, renewal)),
-            }
-        });
-        match &usable {
-            Ok(_) => credential.hand_over(self.terms.keep != Keep::No, turn),
-            Err(failure) => credential.undo(failure, turn),
+            (Phase::Opening, Progress::Issued(Err(_))) => self.phase = Phase::Ending,
+            (Phase::Open, Progress::Extended(Ok(life))) => self.supply.renewed(*life, turn),
+            (Phase::Open, Progress::Issued(Err(why)) | Progress::Extended(Err(why))) => self.supply.failed(why, turn),
+            _ => {}
         }
-        if id.serial == 0 {
-            turn.act(Action::Opened(self.id, usable.clone().map(|(life, _)| life)));
-        }
-        match (&mut self.phase, usable) {
-            (Phase::Opening, Ok((life, renewal))) => {
-                self.phase = Phase::Open(Supply::new(id, life, renewal, self.terms.renew_every, turn));
-            }
-            (Phase::Opening, Err(_)) => self.phase = Phase::Ending,
-            (Phase::Open(supply), Ok((life, renewal))) => supply.reissued(id, life, renewal, turn),
-            (Phase::Open(supply), Err(failure)) => supply.failed(failure, turn),
-            (Phase::Ending, _) => {}
+        if let Progress::Intend(.., reply) = progress {
+            turn.act(Action::Permit(id, reply));
+        } else if let Progress::Issued(issued) = progress {
+            let opened = issued.map(|issued| (issued.results, issued.life));
+            turn.actions.extend(self.opener.take().map(|reply| Action::Opened(id.lease, reply, opened)));
         }
     }
 
-    pub fn extended(&mut self, life: Result<Life>, turn: &mut Turn) {
-        let Phase::Open(supply) = &mut self.phase else { return };
-        self.credentials.entry(supply.current).and_modify(|credential| credential.extended(&life, turn));
-        match life {
-            Ok(life) => supply.renewed(life, turn),
-            Err(failure) => supply.failed(failure, turn),
+    fn why_useless(&self, issued: &IssuedCredential, turn: &Turn) -> Option<Error> {
+        let is_too_late = self.phase == Phase::Ending && self.terms.keep != Keep::Always;
+        issued.life.expires_at.filter(|end| *end <= turn.now).map(already_expired).or(is_too_late.then(run_has_ended))
+    }
+
+    pub fn wanted(&mut self, reply: Reply<Result<Current>>, turn: &mut Turn) {
+        if self.phase == Phase::Open {
+            self.supply.wanted(reply, turn);
         }
     }
 
-    pub fn reject(&mut self, turn: &mut Turn) {
+    pub fn reject(&mut self) {
         if self.terms.keep == Keep::IfHandedOver {
             self.terms.keep = Keep::No;
-            self.credentials.values_mut().for_each(|credential| credential.stop_keeping(turn));
         }
     }
 
-    pub fn close(&mut self) {
+    pub fn disown(&mut self) {
+        (self.terms.keep, self.is_closed) = (Keep::Always, true);
+    }
+
+    /// Also retries the failed revocations now, since their pauses can be longer than anyone will wait.
+    pub fn close(&mut self, turn: &mut Turn) {
         self.is_closed = true;
-        if matches!(self.phase, Phase::Opening) {
-            self.phase = Phase::Ending;
-        }
-    }
-
-    pub fn disown(&mut self, turn: &mut Turn) {
-        self.credentials.values_mut().for_each(|credential| credential.settle(Outcome::Kept, turn));
-        self.phase = Phase::Ending;
-    }
-
-    /// Retries the failed revocations now, since their pauses can be longer than anyone will wait.
-    pub fn retry_now(&mut self, turn: &mut Turn) {
         self.credentials.values_mut().for_each(|credential| credential.retry_now(turn));
     }
 
     /// Does whatever is due.
     pub fn advance(&mut self, turn: &mut Turn) {
-        if let Phase::Open(supply) = &mut self.phase
-            && self.is_closed
-            && self.dependents == 0
-        {
-            supply.withdraw(turn);
-            self.phase = Phase::Ending;
+        if self.is_closed && self.dependents == 0 && self.phase != Phase::Ending {
+            (self.phase, self.supply) = (Phase::Ending, Supply::default());
+            turn.act(Action::Withdraw(self.newest.lease));
         }
-        let renew = self.supply().and_then(|supply| supply.advance(turn));
-        match renew {
-            Some(Renew::Reissue) => {
-                let next = self.add_credential(turn);
-                turn.act(Action::Issue(next));
-            }
-            Some(Renew::Extend(id, limit)) => {
-                self.credentials.entry(id).and_modify(|credential| credential.extend(limit, turn));
-            }
-            None => {}
+        if self.phase == Phase::Ending && self.credentials.get(&self.newest).is_some_and(|it| it.is_abandoned(turn)) {
+            self.hear(self.newest, Progress::Issued(Err(run_has_ended().uncertain())), turn);
         }
-        let (is_ending, current) = (self.is_ending(), self.supply().map(|supply| supply.current));
-        self.credentials.retain(|id, credential| credential.advance(is_ending, current == Some(*id), turn));
-    }
-
-    pub fn supply(&mut self) -> Option<&mut Supply> {
-        if let Phase::Open(supply) = &mut self.phase { Some(supply) } else { None }
+        let current = (self.phase == Phase::Open).then_some(self.supply.current);
+        if current.and_then(|id| self.credentials.get_mut(&id)).is_some_and(|it| self.supply.advance(it, turn)) {
+            self.issue(CredentialId { serial: self.newest.serial + 1, ..self.newest }, turn);
+        }
+        self.credentials.retain(|_, credential| credential.advance(current, self.terms.keep != Keep::No, turn));
     }
 
     pub fn is_open(&self) -> bool {
-        self.role == Role::Lease && matches!(self.phase, Phase::Open(_)) && !self.is_closed
+        self.terms.role == Role::Lease && self.phase == Phase::Open && !self.is_closed
     }
 
-    fn is_ending(&self) -> bool {
-        matches!(self.phase, Phase::Ending)
-    }
-
-    /// Whether the lease is ending, and the service has neither finished nor accepted some revocation.
     pub fn is_unanswered(&self) -> bool {
-        self.is_ending() && !self.credentials.values().all(|credential| credential.is_being_confirmed())
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.credentials.values().any(|credential| credential.has_failed())
+        self.phase == Phase::Ending && !self.credentials.values().all(|credential| credential.is_being_confirmed())
     }
 
     pub fn has_ended(&self) -> bool {
-        self.is_ending() && self.credentials.is_empty()
-    }
-
-    pub fn unrevoked(&mut self) -> impl Iterator<Item = Unrevoked> {
-        self.credentials.values_mut().filter_map(|credential| credential.report())
+        self.phase == Phase::Ending && self.credentials.is_empty()
     }
 }
 

@@ -10,36 +10,24 @@ mod release;
 mod supply;
 #[cfg(test)]
 mod tests;
-mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use credential::CredentialState;
 pub use event::*;
 use lease::LeaseState;
 pub use lease::run_has_ended;
-use release::WaitingRelease;
+use release::Waiting;
 pub use release::{DrainLimits, Load, Patience, Wait};
-pub use supply::lease_has_ended;
-use turn::Turn;
 
 #[derive(Default)]
 pub struct Machine {
     leases: BTreeMap<LeaseId, LeaseState>,
     /// When each lease next has something due.
     timers: BTreeSet<(Timestamp, LeaseId)>,
-    /// The leases that were handed over and have not been released. This set and `unanswered` could be
-    /// derived from `leases`, but a release would then have to visit every lease.
-    open: BTreeSet<LeaseId>,
-    /// The leases with a revocation that the service has neither finished nor accepted.
-    unanswered: BTreeSet<LeaseId>,
-    /// The leases that were released, and whose outcome no release has reported.
-    unreported: BTreeSet<LeaseId>,
-    releases: Vec<WaitingRelease>,
-    /// The leases that a drain is waiting for. None while no drain is waiting.
-    draining: Option<BTreeSet<LeaseId>>,
+    waiting: Waiting,
     turn: Turn,
 }
 
@@ -53,93 +41,94 @@ impl Machine {
     pub fn step(&mut self, now: Timestamp, event: Event) -> Vec<Action> {
         self.turn.now = now;
         match event {
-            Event::Open(id, terms) => self.open(id, terms),
-            Event::Adopt(id, grant) => {
-                self.leases.insert(id, LeaseState::login(id, grant, &mut self.turn));
-                self.advance(id);
+            Event::Open(id, terms, reply) if self.turn.drain.is_some() && terms.role == Role::Lease => {
+                self.turn.actions.extend([Action::Opened(id, reply, Err(run_has_ended())), Action::Ended(id)]);
             }
-            Event::Reject(id) => self.apply(id, LeaseState::reject),
-            Event::Disown(id) => self.apply(id, LeaseState::disown),
-            Event::Intend(id, record, end) => self.apply(id.lease, |lease, turn| lease.intend(id, record, end, turn)),
-            Event::Created(id, record, end) => {
-                self.apply_to_credential(id, |credential, turn| credential.created(record, end, turn))
+            Event::Open(id, mut terms, reply) => {
+                terms.parents.retain(|id| self.leases.get_mut(id).map(|parent| parent.dependents += 1).is_some());
+                self.leases.insert(id, LeaseState::opening(id, terms, reply, &mut self.turn));
             }
-            Event::Issued(id, grant) => self.apply(id.lease, |lease, turn| lease.issued(id, grant, turn)),
-            Event::Extended(id, life) => self.apply(id, |lease, turn| lease.extended(life, turn)),
-            Event::Wanted(id, ticket) => self.wanted(id, ticket),
-            Event::Release(id, patience) => self.release(id, patience),
-            Event::Accepted(id) => self.apply_to_credential(id, CredentialState::accepted),
-            Event::Answered(id, answer) => {
-                self.apply_to_credential(id, |credential, turn| credential.answered(answer, turn))
-            }
-            Event::Drain(role, limits) => self.drain(role, limits),
+            Event::Progress(id, progress) => self.apply(id.lease, |lease, turn| lease.hear(id, progress, turn)),
+            Event::Reject(id) => self.apply(id, |lease, _| lease.reject()),
+            Event::Disown(id) => self.apply(id, |lease, _| lease.disown()),
+            Event::Wanted(id, reply) => self.apply(id, |lease, turn| lease.wanted(reply, turn)),
+            Event::Release(id, patience, reply) => self.release(id, patience, reply),
+            Event::Drain(role, limits, reply) => self.drain(role, limits, reply),
             Event::Wake => {}
         }
         while let Some(&(_, id)) = self.timers.first().filter(|(time, _)| *time <= now) {
             self.advance(id);
         }
-        self.answer_releases();
-        self.answer_drain();
+        self.answer_waiting();
+        // The ledger is written first, so that no call is ever ahead of it.
+        self.turn.actions.sort_by_key(|action| !matches!(action, Action::List(..)));
         std::mem::take(&mut self.turn.actions)
     }
 
     /// When the machine next needs an [`Event::Wake`].
     pub fn wake_at(&self) -> Option<Timestamp> {
-        let deadlines = self.releases.iter().map(|release| release.deadline);
+        let deadlines = self.waiting.releases.iter().map(|(_, _, deadline, _)| *deadline);
         deadlines.chain(self.timers.first().map(|(time, _)| *time)).min()
-    }
-
-    fn open(&mut self, id: LeaseId, mut terms: Terms) {
-        if self.turn.drain.is_some() {
-            return self.turn.actions.extend([Action::Opened(id, Err(run_has_ended())), Action::Ended(id)]);
-        }
-        terms.parents.retain(|parent| self.leases.contains_key(parent));
-        for parent in &terms.parents {
-            self.leases.entry(*parent).and_modify(|parent| parent.dependents += 1);
-        }
-        self.leases.insert(id, LeaseState::opening(id, terms, &mut self.turn));
-    }
-
-    fn wanted(&mut self, id: LeaseId, ticket: Ticket) {
-        let Some(supply) = self.leases.get_mut(&id).and_then(LeaseState::supply) else {
-            return self.turn.act(Action::Supply(ticket, Err(lease_has_ended())));
-        };
-        supply.wanted(ticket, &mut self.turn);
-        self.advance(id);
     }
 
     /// A late event for a lease that has ended is dropped.
     fn apply(&mut self, id: LeaseId, change: impl FnOnce(&mut LeaseState, &mut Turn)) {
-        if let Some(lease) = self.leases.get_mut(&id) {
-            change(lease, &mut self.turn);
-            self.advance(id);
-        }
-    }
-
-    fn apply_to_credential(&mut self, id: CredentialId, change: impl FnOnce(&mut CredentialState, &mut Turn)) {
-        self.apply(id.lease, |lease, turn| _ = lease.credentials.entry(id).and_modify(|state| change(state, turn)));
+        self.leases.entry(id).and_modify(|lease| change(lease, &mut self.turn));
+        self.advance(id);
     }
 
     /// Lets a lease do what is due. If that ends it, its parents may be free to end too.
     fn advance(&mut self, id: LeaseId) {
         let Some(lease) = self.leases.get_mut(&id) else { return };
         lease.advance(&mut self.turn);
+        self.waiting.observe(id, lease);
         if let Some(old) = std::mem::replace(&mut lease.wake_at, self.turn.wake_at.take()) {
             self.timers.remove(&(old, id));
-        }
-        for (set, is_member) in [(&mut self.open, lease.is_open()), (&mut self.unanswered, lease.is_unanswered())] {
-            let _ = if is_member { set.insert(id) } else { set.remove(&id) };
         }
         if !lease.has_ended() {
             return self.timers.extend(lease.wake_at.map(|time| (time, id)));
         }
-        self.unreported.remove(&id);
-        if let Some(waited_for) = &mut self.draining {
-            waited_for.remove(&id);
-        }
         self.turn.act(Action::Ended(id));
         for parent in self.leases.remove(&id).into_iter().flat_map(|lease| lease.terms.parents) {
-            self.apply(parent, |parent, _| parent.dependents -= 1);
+            self.leases.entry(parent).and_modify(|parent| parent.dependents -= 1);
+            self.advance(parent);
         }
+    }
+}
+
+/// What the parts of the machine share while they handle an event.
+#[derive(Default)]
+struct Turn {
+    now: Timestamp,
+    random: fastrand::Rng,
+    actions: Vec<Action>,
+    /// The credentials that were given up, for the next release to report.
+    given_up: Vec<Unrevoked>,
+    /// When the latest drain began, and its limits. None until the run is ending.
+    drain: Option<(Timestamp, DrainLimits)>,
+    /// When a revocation was last begun, accepted or finished.
+    progress_at: Timestamp,
+    /// The earliest future time that [`Self::is_due`] was given while the current lease advanced.
+    wake_at: Option<Timestamp>,
+}
+
+impl Turn {
+    fn act(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    fn has_passed(&self, time: Option<Timestamp>) -> bool {
+        time.is_some_and(|time| time <= self.now)
+    }
+
+    /// Returns whether `time` has come. If it has not, the current lease is woken at that time.
+    fn is_due(&mut self, time: Option<Timestamp>) -> bool {
+        self.wake_at = time.filter(|time| *time > self.now).into_iter().chain(self.wake_at).min();
+        self.has_passed(time)
+    }
+
+    /// Zero if the time has passed.
+    fn until(&self, time: Timestamp) -> Duration {
+        time.duration_since(self.now).try_into().unwrap_or_default()
     }
 }

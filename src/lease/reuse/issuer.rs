@@ -14,9 +14,10 @@ use super::seal::Seal;
 use super::store::{Label, Store, StoredToken};
 use crate::host::retry::Backoff;
 use crate::host::{clock, files};
-use crate::lease::context::{PendingIssue, Progress};
+use crate::lease::context::PendingIssue;
+use crate::lease::credential::IssuedCredential;
 use crate::lease::credential::{Fields, Life, Record};
-use crate::lease::dyn_kind::{IssuedCredential, Issuer};
+use crate::lease::dyn_kind::Issuer;
 use crate::lease::kind::{ReuseKey, Reused};
 use crate::lease::ledger::Scope;
 use crate::schema::rfc3339;
@@ -69,7 +70,7 @@ impl Issuer for ReusingIssuer {
                 replaced => {
                     let issued = self.issuer.issue(pending.clone()).await?;
                     let warning = self.keep(&issued, replaced.map(|(label, _)| label)).err();
-                    warning.into_iter().for_each(|warning| (pending.report)(Progress::Warn(warning)));
+                    warning.into_iter().for_each(|warning| pending.warnings.add_once(warning));
                     return Ok(issued);
                 }
             }

@@ -1,12 +1,16 @@
 //! The model CLI. It opens a lease after its parent, closes leases in any order, and skips every
 //! Close after a failure or a signal.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use tokio::sync::oneshot;
+
+use super::handle::reply;
 use super::scenario::{Ending, Millis, SECOND};
 use super::world::{Happening, World};
-use crate::lease::Lineage;
-use crate::lease::machine::{Event, LeaseId, Role, Terms};
+use crate::Result;
+use crate::lease::machine::{Event, LeaseId, Patience, Role, Terms};
+use crate::lease::{Current, Lineage};
 use crate::plugin::deadlines::{CLOSE, FAILED_OPEN, SHUTDOWN};
 
 #[derive(Default)]
@@ -15,6 +19,8 @@ pub struct Cli {
     /// The leases whose Open has not been answered.
     opening: BTreeSet<LeaseId>,
     pub open: Vec<LeaseId>,
+    /// The consumers that wait for a credential.
+    pub consumers: BTreeMap<LeaseId, oneshot::Receiver<Result<Current>>>,
     /// The releases that have not been answered, with the time of each.
     pub releasing: Vec<(LeaseId, Millis)>,
     has_failed: bool,
@@ -40,16 +46,16 @@ impl World {
             let prefix = if self.scenario.random.bool() { "Bearer " } else { "" };
             let config = parent.map(|parent| prefix.to_owned() + &secret(parent));
             let parents = self.cli.lineage.parents(config.as_deref().into_iter());
-            let terms = Terms { parents, renew_every: None, keep: self.scenario.leases[index].keep };
+            let terms = Terms { parents, keep: self.scenario.leases[index].keep, ..Terms::default() };
             self.cli.opening.insert(index as LeaseId);
-            self.after(0, Happening::Tell(Event::Open(index as LeaseId, terms).into()));
+            self.after(0, Happening::Tell(Event::Open(index as LeaseId, terms, reply()).into()));
         }
     }
 
     pub fn opened(&mut self, id: LeaseId, has_worked: bool) {
         if !has_worked {
             self.cli.has_failed = true;
-            return self.release(id, Event::Release(id, FAILED_OPEN));
+            return self.release(id, FAILED_OPEN);
         }
         self.cli.open.push(id);
         if self.scenario.leases[id as usize].has_consumer {
@@ -57,6 +63,12 @@ impl World {
         }
         self.open_children_of(Some(id as usize));
         self.open_answered(id);
+    }
+
+    pub fn consumer_asks(&mut self, id: LeaseId) -> Option<Event> {
+        let (reply, answer) = self.cli.open.contains(&id).then(oneshot::channel)?;
+        self.cli.consumers.insert(id, answer);
+        Some(Event::Wanted(id, reply))
     }
 
     fn open_answered(&mut self, id: LeaseId) {
@@ -72,16 +84,16 @@ impl World {
         }
         while !self.cli.open.is_empty() && self.cli.shutdown_at.is_none() {
             let id = self.cli.open.swap_remove(self.scenario.random.usize(..self.cli.open.len()));
-            self.release(id, Event::Release(id, CLOSE));
+            self.release(id, CLOSE);
             if self.scenario.closes_in_turn {
                 break;
             }
         }
     }
 
-    fn release(&mut self, id: LeaseId, event: Event) {
+    fn release(&mut self, id: LeaseId, patience: Patience) {
         self.cli.releasing.push((id, self.now));
-        self.after(0, Happening::Tell(event.into()));
+        self.after(0, Happening::Tell(Event::Release(id, patience, reply()).into()));
     }
 
     /// Returns whether that was the last Close of a run that skipped none.
@@ -99,7 +111,7 @@ impl World {
         self.cli.shutdown_at.is_none().then(|| {
             self.cli.shutdown_at = Some(self.now);
             self.cli.open.clear();
-            Event::Drain(Role::Lease, SHUTDOWN)
+            Event::Drain(Role::Lease, SHUTDOWN, reply())
         })
     }
 }

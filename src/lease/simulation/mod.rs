@@ -4,6 +4,7 @@
 //! replayed with a line for each event and action.
 
 mod cli;
+pub mod handle;
 mod promises;
 mod scenario;
 mod service;

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tokio::sync::oneshot::error::TryRecvError;
+
+use super::handle::serial_of;
 use super::scenario::{Millis, SECOND, Weather};
 use super::service::Truth;
 use super::world::{LOGIN, World};
-use crate::lease::machine::{Action, CredentialId, Event, Keep, LeaseId, Obstacle, Outcome};
+use crate::lease::machine::{Action, CredentialId, Event, Keep, LeaseId, Milestone, Obstacle, Progress};
 use crate::lease::verdict::Verdict;
 use crate::lease::{Renewal, Revocability};
 
@@ -41,8 +44,10 @@ fn require(holds: bool, promise: &str, subject: impl std::fmt::Debug) -> Result<
 impl World {
     pub fn observe_event(&mut self, event: &Event) {
         match event {
-            Event::Open(id, _) => drop(self.seen.live.insert(*id)),
-            Event::Issued(id, Ok(_)) if self.truths[id].spec.keep != Keep::No => drop(self.seen.excused.insert(*id)),
+            Event::Open(id, ..) if *id != LOGIN.lease => drop(self.seen.live.insert(*id)),
+            Event::Progress(id, Progress::Issued(Ok(_))) if self.truths[id].spec.keep != Keep::No => {
+                self.seen.excused.insert(*id);
+            }
             _ => {}
         }
     }
@@ -50,21 +55,21 @@ impl World {
     pub fn check_action(&mut self, action: &Action) -> Result<(), Broken> {
         let now = self.now;
         match action {
-            Action::Permit(id, Ok(())) => {
+            Action::Permit(id, _) => {
                 // A parent may be reissued for the revocation of its children.
                 let is_allowed = self.cli.shutdown_at.is_none() || self.has_live_child(id.lease);
                 require(is_allowed, "no create starts once the run is ending", id)
             }
-            Action::Revoke(LOGIN) => {
+            Action::Revoke(LOGIN, _) => {
                 require(self.seen.live.is_empty(), "a login ends after every lease", &self.seen.live)
             }
             Action::Withdraw(id) => require(!self.has_live_child(*id), "children end before their parents", id),
-            Action::Opened(id, Ok(_)) => require(
+            Action::Opened(id, _, Ok(_)) => require(
                 self.truths[&CredentialId { lease: *id, serial: 0 }].works(now),
                 "Open hands over a credential that works",
                 id,
             ),
-            Action::Opened(id, Err(_)) => {
+            Action::Opened(id, _, Err(_)) => {
                 self.seen.excused.remove(&CredentialId { lease: *id, serial: 0 });
                 require(
                     !self.is_healthy() || self.cli.shutdown_at.is_some(),
@@ -72,18 +77,19 @@ impl World {
                     id,
                 )
             }
-            Action::Supply(_, Ok((id, _))) => {
-                require(self.truths[id].works(now), "a consumer gets a credential that works", id)
+            Action::Supply(lease, _, Ok(current)) => {
+                let id = CredentialId { lease: *lease, serial: serial_of(current) };
+                require(self.truths[&id].works(now), "a consumer gets a credential that works", id)
             }
-            Action::Supply(id, Err(failure)) => {
+            Action::Supply(id, _, Err(failure)) => {
                 require(!self.can_renew() || !self.cli.open.contains(id), "a consumer is kept supplied", (id, failure))
             }
-            Action::Finished(id, outcome) => self.check_outcome(*id, *outcome),
+            Action::Note(id, Milestone::Finished(verdict), _) => self.check_finish(*id, verdict),
             Action::Ended(id) => {
                 self.seen.live.remove(id);
                 Ok(())
             }
-            Action::Released(_, unrevoked) => {
+            Action::Released(.., unrevoked) => {
                 self.seen.reported.extend(unrevoked.iter().map(|one| one.id));
                 let has_failed = unrevoked.iter().any(|one| !matches!(one.obstacle, Obstacle::UnderWay));
                 require(!has_failed || !self.is_healthy(), "a slow and healthy service fails no Close", unrevoked)
@@ -92,19 +98,16 @@ impl World {
         }
     }
 
-    fn check_outcome(&mut self, id: CredentialId, outcome: Outcome) -> Result<(), Broken> {
-        let truth = &self.truths[&id];
-        match outcome {
-            Outcome::Revoked => self.check_verdict(id, &Verdict::Revoked),
-            Outcome::NeverMade if truth.spec.revocability != Revocability::NotOwed => {
-                self.check_verdict(id, &Verdict::NeverMade)
-            }
-            Outcome::Expires if truth.spec.revocability == Revocability::OnlyExpires => {
+    fn check_finish(&mut self, id: CredentialId, verdict: &Verdict) -> Result<(), Broken> {
+        let spec = self.truths[&id].spec;
+        match verdict {
+            Verdict::Kept => require(spec.keep != Keep::No, "only what the user asked for is kept", id),
+            _ if spec.revocability == Revocability::NotOwed => Ok(()),
+            Verdict::RunsOut => {
                 self.seen.excused.insert(id);
-                Ok(())
+                require(spec.revocability == Revocability::OnlyExpires, "only what cannot be revoked runs out", id)
             }
-            Outcome::Kept => require(truth.spec.keep != Keep::No, "only what the user asked for is kept", id),
-            _ => Ok(()),
+            verdict => self.check_verdict(id, verdict),
         }
     }
 
@@ -114,7 +117,7 @@ impl World {
         require(!is_called_gone || is_gone, "nothing is called gone that is not", (id, verdict))
     }
 
-    pub fn check_state(&self, is_running: bool) -> Result<(), Broken> {
+    pub fn check_state(&mut self, is_running: bool) -> Result<(), Broken> {
         for (id, truth) in &self.truths {
             let is_listed = || self.seen.listed_until.get(id).is_some_and(|until| self.now < *until);
             let is_accounted_for = !self.is_owed(id, truth) || is_listed() || self.unwritten.contains_key(id);
@@ -122,6 +125,9 @@ impl World {
             let must_work = is_running && truth.spec.renewal == Renewal::Extend && self.cli.open.contains(&id.lease);
             let has_lapsed = must_work && self.can_renew() && truth.could_work(self.now) && !truth.works(self.now);
             require(!has_lapsed, "a credential is valid for as long as the service allows", id)?;
+        }
+        for (id, answer) in self.cli.consumers.iter_mut().filter(|(id, _)| is_running && self.cli.open.contains(id)) {
+            require(matches!(answer.try_recv(), Err(TryRecvError::Empty)), "an open lease refuses no consumer", id)?;
         }
         let awake_since = |time: Millis| self.now - time - self.slept;
         for (id, time) in self.cli.releasing.iter().filter(|_| is_running) {

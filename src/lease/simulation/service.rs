@@ -1,9 +1,14 @@
 //! The model service, which knows what really exists, and the model kind that calls it.
 
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::handle::{self, Handle};
 use super::scenario::{LeaseSpec, Millis, SECOND, Weather};
 use super::world::{Happening, World};
 use crate::Error;
-use crate::lease::machine::{CredentialId, Event, Grant, run_has_ended};
+use crate::lease::machine::{CredentialId, Event, Progress, run_has_ended};
 use crate::lease::verdict::Answer;
 use crate::lease::{Expiry, Life, Record, Revocability};
 
@@ -18,9 +23,8 @@ pub struct Truth {
     is_revoked: bool,
     /// The service fails at every attempt to revoke it, as with a database user that owns a table.
     is_stuck: bool,
-    /// The issue or extension that is under way. The replies to any other are dropped.
+    /// The call that is under way. The replies to any other are dropped.
     call: u32,
-    is_issuing: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,20 +64,7 @@ pub struct Request {
 
 impl Truth {
     pub fn new(spec: LeaseSpec, is_stuck: bool) -> Self {
-        Self {
-            spec,
-            is_being_made: false,
-            made_at: None,
-            ends_at: 0,
-            is_revoked: false,
-            is_stuck,
-            call: 0,
-            is_issuing: true,
-        }
-    }
-
-    pub fn issued(self) -> Self {
-        Self { is_issuing: false, ..self }
+        Self { spec, is_being_made: false, made_at: None, ends_at: 0, is_revoked: false, is_stuck, call: 0 }
     }
 
     pub fn works(&self, now: Millis) -> bool {
@@ -113,16 +104,9 @@ impl Truth {
         }
     }
 
-    pub fn record(&self, has_id: bool) -> Record {
-        Record {
-            kind: String::new(),
-            id: has_id.then(String::new),
-            description: String::new(),
-            removal: String::new(),
-            revocability: self.spec.revocability,
-            expiry: self.spec.expiry,
-            handle: serde_json::Value::Null,
-        }
+    pub fn handle(&self, has_id: bool) -> Arc<Handle> {
+        let LeaseSpec { revocability, expiry, .. } = self.spec;
+        Handle(Record { id: has_id.then(String::new), revocability, expiry, ..Record::default() }).into()
     }
 }
 
@@ -137,33 +121,32 @@ impl World {
     pub fn logged_in(&mut self, id: CredentialId) -> Option<Event> {
         let truth = &self.truths[&id];
         let end = truth.spec.ttl.map(|ttl| self.machine_time(self.now + ttl));
-        truth.is_issuing.then(|| Event::Intend(id, truth.record(false), end))
+        let (reply, permit) = oneshot::channel();
+        let intent = (truth.call == 0).then(|| Progress::Intend(truth.handle(false), end, reply))?;
+        self.after(0, Happening::PermitIsRead(id, permit));
+        Some(Event::Progress(id, intent))
     }
 
-    pub fn fail_issue(&mut self, id: CredentialId, failure: Error) {
-        self.truth(id).is_issuing = false;
-        self.after(0, Happening::Tell(Event::Issued(id, Err(failure)).into()));
-    }
-
-    /// Drops the replies to whatever issue or extension the lease has under way.
-    pub fn cancel(&mut self, lease: u64) {
-        let ids: Vec<_> = self.truths.keys().copied().filter(|id| id.lease == lease).collect();
-        for id in ids {
-            self.truth(id).call += 1;
-            if self.truth(id).is_issuing {
-                self.fail_issue(id, run_has_ended().uncertain());
-            }
+    /// A create that was permitted has been sent by now.
+    pub fn permit_is_read(&mut self, id: CredentialId, mut permit: oneshot::Receiver<()>) {
+        if permit.try_recv().is_err() {
+            self.after(0, Happening::Tell(Event::Progress(id, Progress::Issued(Err(run_has_ended()))).into()));
         }
     }
 
+    /// Drops the reply to the credential's call, unless that is in the driver's inbox already.
+    pub fn abandon_call(&mut self, id: CredentialId) {
+        self.truth(id).call += 1;
+    }
+
     pub fn extension_timed_out(&mut self, id: CredentialId, number: u32) -> Option<Event> {
-        let truth = self.truth(id);
-        (truth.call == number).then(|| truth.call += 1)?;
-        Some(Event::Extended(id.lease, Err(Error::new("Too late").transient().uncertain())))
+        (self.truths[&id].call == number).then(|| self.abandon_call(id))?;
+        Some(Event::Progress(id, Progress::Extended(Err(Error::new("Too late").transient().uncertain()))))
     }
 
     /// Returns the number of the call.
     pub fn send(&mut self, id: CredentialId, call: Call) -> u32 {
+        self.abandon_call(id);
         let spec = self.truths[&id].spec;
         let fate = match call {
             Call::Revoke { by_name: true } if !spec.is_findable => Fate::Refused { is_transient: false },
@@ -191,7 +174,7 @@ impl World {
             (request.call, request.fate, request.outcome, in_background)
         {
             let later = self.latency(10 * SECOND) + 10;
-            self.after(1, Happening::Tell(Event::Accepted(request.id).into()));
+            self.after(1, Happening::Tell(Event::Progress(request.id, Progress::Accepted).into()));
             return self.after(later, Happening::Arrived(Request { outcome: Some(0), ..request }));
         }
         let truth = self.truth(request.id);
@@ -207,7 +190,7 @@ impl World {
         }
     }
 
-    pub fn replied(&mut self, Request { id, call, fate, number, sent_at, outcome }: Request) -> Option<Event> {
+    pub fn replied(&mut self, Request { id, call, fate, number, sent_at, outcome }: Request) {
         let granted = match (fate, outcome) {
             (Fate::Works, granted) => granted.ok_or_else(|| Error::new("Not found")),
             (Fate::Refused { is_transient: true }, _) => Err(Error::new("Unavailable").transient()),
@@ -215,29 +198,25 @@ impl World {
             _ => Err(Error::new("No answer").transient().uncertain()),
         };
         let Truth { spec, call: current, .. } = self.truths[&id];
-        if let Call::Revoke { .. } = call {
-            let answer = if fate == Fate::Works {
-                self.truths[&id].answer_to_revoke(outcome)
-            } else {
-                Answer::Failed(granted.err()?)
-            };
-            return Some(Event::Answered(id, answer));
+        if current != number {
+            return;
         }
-        (current == number).then(|| self.truth(id).call += 1)?;
+        self.abandon_call(id);
         // A kind counts a life from when it sent the call.
         let life = granted.map(|granted| Life::until(spec.ttl.map(|_| self.machine_time(sent_at + granted))));
-        let record = self.truths[&id].record(true);
-        Some(match (call, life) {
-            (Call::Extend, life) => Event::Extended(id.lease, life),
+        let handle = self.truths[&id].handle(true);
+        let progress = match (call, life) {
+            (Call::Revoke { .. }, Err(failure)) if fate != Fate::Works => Progress::Answered(Answer::Failed(failure)),
+            (Call::Revoke { .. }, _) => Progress::Answered(self.truths[&id].answer_to_revoke(outcome)),
+            (Call::Extend, life) => Progress::Extended(life),
             (Call::Create, Ok(life)) if spec.has_second_step => {
                 self.send(id, Call::SecondStep);
-                Event::Created(id, record, life.expires_at)
+                Progress::Created(handle, life.expires_at)
             }
-            (_, life) => {
-                self.truth(id).is_issuing = false;
-                Event::Issued(id, life.map(|life| Grant { record, life, renewal: spec.renewal }))
-            }
-        })
+            (_, life) => Progress::Issued(life.map(|life| handle::issued(id, handle, life, spec.renewal))),
+        };
+        // The machine may take other steps before it reads the news, and abandon the call meanwhile.
+        self.after(0, Happening::Tell(Event::Progress(id, progress).into()));
     }
 
     pub fn fate(&mut self) -> Fate {

@@ -1,17 +1,19 @@
 //! Simulated time, and the model driver that joins the machine to the service, the CLI and the ledger.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::sync::oneshot::Receiver;
 
 use super::cli::Cli;
+use super::handle::{self, reply};
 use super::promises::{Broken, Observations};
 use super::scenario::{LeaseSpec, Millis, Mishap, SECOND, Scenario};
 use super::service::{Call, Fate, Request, Truth};
 use crate::Error;
 use crate::host::clock::SteadyClock;
-use crate::lease::machine::{Action, CredentialId, Event, Grant, Keep, LeaseId, Machine, Role};
+use crate::lease::machine::{Action, CredentialId, Event, Keep, LeaseId, Machine, Milestone, Progress, Role, Terms};
 use crate::lease::verdict::{Answer, Owed};
 use crate::lease::{Expiry, Life, Renewal, Revocability};
 use crate::plugin::deadlines::SHUTDOWN;
@@ -23,6 +25,7 @@ pub const LOGIN: CredentialId = CredentialId { lease: 99, serial: 0 };
 pub enum Happening {
     Tell(Box<Event>),
     LoggedIn(CredentialId),
+    PermitIsRead(CredentialId, Receiver<()>),
     Arrived(Request),
     Replied(Request),
     ExtensionTimedOut(CredentialId, u32),
@@ -56,8 +59,6 @@ pub struct World {
     /// The entries that are out of date on a full disk, which a mark beside the journal tells of.
     pub unwritten: BTreeMap<CredentialId, Option<Owed>>,
     is_disk_full: bool,
-    /// The credentials whose newest handle has their id.
-    identified: BTreeSet<CredentialId>,
     pub seen: Observations,
     trace: Option<String>,
 }
@@ -83,7 +84,6 @@ impl World {
             ledger: BTreeMap::new(),
             unwritten: BTreeMap::new(),
             is_disk_full: false,
-            identified: BTreeSet::new(),
             seen: Observations::default(),
         }
     }
@@ -93,7 +93,9 @@ impl World {
         for (time, mishap) in std::mem::take(&mut self.scenario.mishaps) {
             self.after(time, Happening::Mishap(mishap));
         }
-        self.log_in();
+        if self.scenario.has_login {
+            self.log_in()?;
+        }
         self.start_cli();
         loop {
             let wake_at =
@@ -109,6 +111,10 @@ impl World {
             };
             if let Some(event) = event {
                 self.step(event)?;
+                self.steps += 1;
+                if Some(self.steps) == self.scenario.kill_after_steps {
+                    self.exit();
+                }
             }
             self.check_state(self.machine.is_some())?;
         }
@@ -129,9 +135,12 @@ impl World {
         match happening {
             Happening::Tell(event) => return Ok(Some(*event)),
             Happening::LoggedIn(id) => return Ok(self.logged_in(id)),
-            Happening::Replied(request) => return Ok(self.replied(request)),
+            Happening::PermitIsRead(id, permit) => self.permit_is_read(id, permit),
+            Happening::Replied(request) => self.replied(request),
             Happening::ExtensionTimedOut(id, call) => return Ok(self.extension_timed_out(id, call)),
-            Happening::ConsumerAsks(id) => return Ok(self.cli.open.contains(&id).then_some(Event::Wanted(id, id))),
+            Happening::ConsumerAsks(id) => {
+                return Ok(self.consumer_asks(id));
+            }
             Happening::Shutdown => return Ok(self.shut_down()),
             Happening::Arrived(request) => self.arrived(request),
             Happening::WorkIsDone => self.close_next(),
@@ -154,32 +163,24 @@ impl World {
         let now = self.read_clock();
         self.log(&event);
         self.observe_event(&event);
-        if let Event::Created(id, ..) | Event::Issued(id, Ok(_)) = &event {
-            self.identified.insert(*id);
-        }
         for action in self.machine.as_mut().map(|machine| machine.step(now, event)).unwrap_or_default() {
             self.log(&action);
             self.check_action(&action)?;
             self.perform(action)?;
-        }
-        self.steps += 1;
-        if Some(self.steps) == self.scenario.kill_after_steps {
-            self.exit();
         }
         Ok(())
     }
 
     fn perform(&mut self, action: Action) -> Result<(), Broken> {
         match action {
-            Action::Issue(id) => self.start_issue(id),
-            Action::Permit(id, Ok(())) => drop(self.send(id, Call::Create)),
-            Action::Permit(id, Err(refusal)) => self.fail_issue(id, refusal),
-            Action::Extend(id, limit) => {
+            Action::Issue(id, _) if id != LOGIN => self.start_issue(id),
+            Action::Permit(id, reply) => _ = (reply.send(()), self.send(id, Call::Create)),
+            Action::Extend(id, _, limit) => {
                 let call = self.send(id, Call::Extend);
                 self.after(limit.as_millis() as Millis, Happening::ExtensionTimedOut(id, call));
             }
-            Action::Cancel(id) => self.cancel(id),
-            Action::Revoke(id) => drop(self.send(id, Call::Revoke { by_name: !self.identified.contains(&id) })),
+            Action::Note(id, Milestone::Finished(_), _) => self.abandon_call(id),
+            Action::Revoke(id, handle) => drop(self.send(id, Call::Revoke { by_name: handle.record().id.is_none() })),
             Action::List(id, owed) => {
                 self.unwritten.insert(id, owed);
                 for (id, owed) in if self.is_disk_full { BTreeMap::new() } else { std::mem::take(&mut self.unwritten) }
@@ -187,17 +188,21 @@ impl World {
                     self.write(id, owed);
                 }
             }
-            Action::Opened(id, life) if id != LOGIN.lease => self.opened(id, life.is_ok()),
-            Action::Supply(id, Ok((_, Some(refresh_at)))) => {
-                self.after((self.true_time(refresh_at) - self.now).max(50), Happening::ConsumerAsks(id));
+            Action::Opened(id, _, opened) if id != LOGIN.lease => self.opened(id, opened.is_ok()),
+            Action::Supply(id, _, current) => {
+                self.cli.consumers.remove(&id);
+                let pause = match current {
+                    Ok(current) => current.refresh_at.map(|time| (self.true_time(time) - self.now).max(50)),
+                    Err(_) => Some(self.scenario.work / 4 + SECOND),
+                };
+                pause.into_iter().for_each(|pause| self.after(pause, Happening::ConsumerAsks(id)));
             }
-            Action::Supply(id, Err(_)) => self.after(self.scenario.work / 4 + SECOND, Happening::ConsumerAsks(id)),
-            Action::Released(id, _) if self.released(id) => self.check_all_is_reported()?,
-            Action::Drained if std::mem::replace(&mut self.has_drained_leases, true) => {
+            Action::Released(id, ..) if self.released(id) => self.check_all_is_reported()?,
+            Action::Drained(_) if std::mem::replace(&mut self.has_drained_leases, true) => {
                 self.check_drained()?;
                 self.exit();
             }
-            Action::Drained => self.after(0, Happening::Tell(Event::Drain(Role::Login, SHUTDOWN).into())),
+            Action::Drained(_) => self.after(0, Happening::Tell(Event::Drain(Role::Login, SHUTDOWN, reply()).into())),
             _ => {}
         }
         Ok(())
@@ -211,10 +216,7 @@ impl World {
         };
     }
 
-    fn log_in(&mut self) {
-        if !self.scenario.has_login {
-            return;
-        }
+    fn log_in(&mut self) -> Result<(), Broken> {
         let (renewal, revocability, expiry) = (Renewal::Extend, Revocability::ById, Expiry::EndsIt);
         let ttl = 3600 * SECOND;
         let spec = LeaseSpec {
@@ -229,10 +231,11 @@ impl World {
         };
         let mut truth = Truth::new(spec, false);
         let life = Life::until(self.machine_time(truth.make(self.now)));
-        let adoption = Event::Adopt(LOGIN.lease, Grant { record: truth.record(true), life, renewal });
-        self.truths.insert(LOGIN, truth.issued());
-        self.identified.insert(LOGIN);
-        self.agenda.insert((0, 0), Happening::Tell(adoption.into()));
+        let issued = Progress::Issued(Ok(handle::issued(LOGIN, truth.handle(true), life, renewal)));
+        self.truths.insert(LOGIN, truth);
+        let terms = Terms { role: Role::Login, ..Terms::default() };
+        self.step(Event::Open(LOGIN.lease, terms, reply()))?;
+        self.step(Event::Progress(LOGIN, issued))
     }
 
     /// A sweep follows at once, another soon after, and a third when every create has surely finished.
