@@ -88,7 +88,7 @@ impl CredentialState {
             }
             (Creating | CreatingMore, Progress::Issued(Err(failure))) if failure.is_uncertain() => Due(turn.now),
             (Preparing | Creating, Progress::Issued(Err(_))) => Finished(Verdict::NeverMade),
-            (CreatingMore | Created, Progress::Issued(Err(_))) => {
+            (CreatingMore | Created | Valid, Progress::Issued(Err(_))) => {
                 self.owed.create_ends_by = None;
                 Due(turn.now)
             }

@@ -54,11 +54,11 @@ impl LeaseState {
     }
 
     pub fn hear(&mut self, id: CredentialId, progress: Progress, turn: &mut Turn) {
-        // A credential that nobody can use counts as an issue that failed after its create.
+        // A credential that nobody can use is recorded as issued, and then its issue counts as failed.
         if let Progress::Issued(Ok(issued)) = &progress
             && let Some(failure) = self.why_useless(issued, turn)
         {
-            self.hear(id, Progress::Created(issued.credential.clone(), issued.life.expires_at), turn);
+            self.credentials.entry(id).and_modify(|credential| _ = credential.hear(&progress, turn));
             return self.hear(id, Progress::Issued(Err(failure)), turn);
         }
         let is_refused = self.phase == Phase::Ending && matches!(progress, Progress::Intend(..));

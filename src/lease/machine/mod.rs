@@ -60,8 +60,8 @@ impl Machine {
             self.advance(id);
         }
         self.answer_waiting();
-        // The ledger is written first, so that no call is ever ahead of it.
-        self.turn.actions.sort_by_key(|action| !matches!(action, Action::List(..)));
+        // The history gets a credential before the ledger drops it, and no call is ever ahead of the ledger.
+        self.turn.actions.sort_by_key(|it| (!matches!(it, Action::Note(..)), !matches!(it, Action::List(..))));
         std::mem::take(&mut self.turn.actions)
     }
 

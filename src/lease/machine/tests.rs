@@ -99,3 +99,25 @@ fn an_answer_that_was_on_its_way_does_not_revive_an_issue_that_was_abandoned() {
     let actions = machine.step(START, Event::Progress(EARLY, late));
     assert!(actions.is_empty(), "{actions:?}");
 }
+
+#[test]
+fn a_credential_that_arrives_after_the_run_has_ended_is_recorded_as_issued_and_revoked() {
+    let mut machine = Machine::new(1);
+    machine.step(START, Event::Open(0, Terms::default(), reply()));
+    machine.step(START, Event::Drain(Role::Lease, SHUTDOWN, reply()));
+    let late = Progress::Issued(Ok(handle::issued(EARLY, revocable(), Life::default(), Renewal::None)));
+    let actions = machine.step(START, Event::Progress(EARLY, late));
+    assert!(matches!(actions[0], Action::Note(EARLY, Milestone::Issued, _)), "{actions:?}");
+    assert!(revokes_early(&actions), "{actions:?}");
+}
+
+#[test]
+fn a_kept_credential_is_in_the_ledger_before_its_create_and_in_the_history_before_it_leaves_the_ledger() {
+    let mut machine = Machine::new(1);
+    machine.step(START, Event::Open(0, Terms { keep: Keep::Always, ..Terms::default() }, reply()));
+    let actions = machine.step(START, Event::Progress(EARLY, Progress::Intend(revocable(), None, reply())));
+    assert!(matches!(actions[..], [Action::List(_, Some(_)), Action::Permit(..)]), "{actions:?}");
+    let issued = Progress::Issued(Ok(handle::issued(EARLY, revocable(), Life::default(), Renewal::None)));
+    let actions = machine.step(START, Event::Progress(EARLY, issued));
+    assert!(matches!(actions[..], [Action::Note(_, Milestone::Issued, _), Action::List(_, None), ..]), "{actions:?}");
+}
