@@ -81,7 +81,7 @@ impl Sweep<'_> {
             return;
         }
         let settle = async |(name, entry): (String, Entry)| match entry {
-            Entry::Owed(owed) => {
+            Entry::Owed(mut owed) => {
                 let (asked_at, answer) = (clock::now(), self.revoke(&owed, opener).await);
                 let is_old_news = opener.is_some() && repeats_own_warning(&owed, &answer);
                 let is_refusal = matches!(answer, Answer::NotAllowed(_));
@@ -90,7 +90,10 @@ impl Sweep<'_> {
                     Answer::NotAllowed(_) if is_by_next_run(&owed) && owed.has_ended(asked_at) => Verdict::Expired,
                     answer => owed.judge(answer, asked_at, clock::now()),
                 };
-                let finding = record(journal, &self.connection.history, name, verdict, owed, is_refusal);
+                if let Verdict::Alive(failure) = &verdict {
+                    record_failure(journal, &name, &mut owed, failure, is_refusal);
+                }
+                let finding = record(journal, &self.connection.history, name, verdict, owed);
                 if !is_old_news {
                     (self.on_finding)(finding);
                 }
@@ -136,25 +139,21 @@ fn not_asked(owed: &Owed) -> Answer {
     Answer::Failed(Error::new(owed.why_no_sweep_can().unwrap_or("The service was not asked")))
 }
 
-/// Writes the verdict on an entry to the ledger and the history.
-fn record(
-    journal: &Journal,
-    history: &History,
-    name: String,
-    verdict: Verdict,
-    mut owed: Owed,
-    is_refusal: bool,
-) -> Finding {
+/// Writes to the ledger why the service did not revoke the credential, if that is news.
+fn record_failure(journal: &Journal, name: &str, owed: &mut Owed, failure: &Error, is_refusal: bool) {
+    let was_asked = owed.why_no_sweep_can() != Some(failure.summary());
+    let is_news = owed.failure != Some(failure.cause()) || owed.is_refusal_shown != is_refusal;
+    if was_asked && is_news {
+        (owed.failure, owed.is_refusal_shown) = (Some(failure.cause()), is_refusal);
+        journal.put(name, Entry::Owed(owed.clone()));
+    }
+}
+
+/// Writes the verdict on an entry to the history, and settles the entry if the credential is gone.
+fn record(journal: &Journal, history: &History, name: String, verdict: Verdict, owed: Owed) -> Finding {
     history.swept(&journal.scope, &name, &owed, &verdict);
-    let was_asked = |failure: &Error| owed.why_no_sweep_can() != Some(failure.summary());
-    let is_news = |failure: &Error| owed.failure != Some(failure.cause()) || owed.is_refusal_shown != is_refusal;
-    match &verdict {
-        _ if verdict.settles_entry() => journal.remove(&name),
-        Verdict::Alive(failure) if was_asked(failure) && is_news(failure) => {
-            (owed.failure, owed.is_refusal_shown) = (Some(failure.cause()), is_refusal);
-            journal.put(&name, Entry::Owed(owed.clone()));
-        }
-        _ => {}
+    if verdict.settles_entry() {
+        journal.remove(&name);
     }
     Finding::Credential(name, owed.into(), verdict)
 }
@@ -198,7 +197,7 @@ pub fn discard_settled(ledger: &Ledger, history: &History, on_finding: impl Fn(F
         for (name, entry) in entries {
             match entry {
                 Entry::Owed(owed) if owed.is_over(clock::now()) => {
-                    on_finding(record(&journal, history, name, Verdict::Expired, owed, false))
+                    on_finding(record(&journal, history, name, Verdict::Expired, owed))
                 }
                 Entry::Owed(_) => {}
                 Entry::Notice { summary, detail } => on_finding(take_notice(&journal, &name, &summary, detail)),

@@ -13,7 +13,7 @@ use super::Lease;
 use crate::host::clock;
 use crate::lease::context::PendingIssue;
 use crate::lease::history::Trail;
-use crate::lease::machine::{Action, CredentialId, Event, LeaseId, Machine, Milestone, Progress};
+use crate::lease::machine::{Action, CredentialId, Event, LeaseId, Machine, Progress};
 use crate::lease::report;
 use crate::lease::verdict::Answer;
 use crate::{Error, Result};
@@ -24,7 +24,7 @@ pub type Message = (Option<Arc<Lease>>, Event);
 #[derive(Default)]
 pub struct Task {
     leases: HashMap<LeaseId, Arc<Lease>>,
-    /// A trail outlasts its credential, which a later release may report.
+    /// The trail of a credential that was given up stays, for a later release to report.
     trails: HashMap<CredentialId, Trail>,
     calls: HashMap<CredentialId, AbortOnDropHandle<()>>,
 }
@@ -49,12 +49,9 @@ impl Task {
     fn perform(&mut self, action: Action) {
         match action {
             Action::List(id, owed) => _ = self.trails.entry(id).and_modify(|trail| trail.list(owed)),
-            Action::Note(id, milestone, owed) => {
-                self.trails.entry(id).and_modify(|trail| trail.note(&milestone, owed));
-                if let Milestone::Finished(_) = milestone {
-                    self.calls.remove(&id);
-                }
-            }
+            Action::Note(id, milestone, owed) => _ = self.trails.entry(id).and_modify(|it| it.note(&milestone, owed)),
+            Action::Forget(id) if self.trails[&id].is_in_ledger() => drop(self.calls.remove(&id)),
+            Action::Forget(id) => drop((self.calls.remove(&id), self.trails.remove(&id))),
             Action::Issue(id, is_kept) => {
                 let (lease, report) = (self.leases[&id.lease].clone(), Box::new(self.reporter(id)));
                 let trail = self.trails.entry(id).or_insert(Trail::new(lease.connection.clone(), is_kept));

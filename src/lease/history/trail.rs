@@ -85,6 +85,10 @@ impl Trail {
         tracing::warn!("could not {verb} {}: {}", self.subject, failure.cause());
     }
 
+    pub fn is_in_ledger(&self) -> bool {
+        self.is_in_ledger
+    }
+
     pub fn listing(&self) -> Listing {
         Listing { name: self.name.clone(), is_on_disk: self.connection.journal.failure().is_none() }
     }

@@ -141,6 +141,7 @@ impl CredentialState {
         let Finished(verdict) = &self.stage else { return true };
         turn.progress_at = if is_settled { turn.now } else { turn.progress_at };
         turn.act(Action::Note(self.id, Milestone::Finished(verdict.clone()), self.owed.clone()));
+        turn.act(Action::Forget(self.id));
         false
     }
 

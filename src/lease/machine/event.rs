@@ -53,7 +53,7 @@ pub enum Progress {
     Answered(Answer),
 }
 
-/// A credential has one call at a time. A new call abandons the one before, and so does `Finished`.
+/// A credential has one call at a time. A new call abandons the one before, and so does `Forget`.
 #[cfg_attr(test, derive(Debug))]
 pub enum Action {
     /// Writes the credential's entry in the ledger, or settles it.
@@ -65,6 +65,7 @@ pub enum Action {
     /// Extends the credential, and gives up after the time limit.
     Extend(CredentialId, Arc<dyn Credential>, Duration),
     Revoke(CredentialId, Arc<dyn Credential>),
+    Forget(CredentialId),
     Opened(LeaseId, Reply<Result<(Value, Life)>>, Result<(Value, Life)>),
     /// Says when the next renewal is due.
     Scheduled(LeaseId, Option<Timestamp>),

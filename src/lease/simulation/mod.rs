@@ -30,7 +30,7 @@ fn every_schedule_keeps_the_promises() {
     for seed in seeds {
         let mut world = World::new(Scenario::of(seed), is_replay);
         if let Err(broken) = world.run() {
-            panic!("{}{broken}\nTo replay it: LEASE_SEEDS={seed} cargo test --lib simulation", world.trace());
+            panic!("{}{broken}\nTo replay it: LEASE_SEEDS={seed} cargo test --lib lease::simulation", world.trace());
         }
     }
 }

@@ -58,7 +58,10 @@ impl World {
             Action::Permit(id, _) => {
                 // A parent may be reissued for the revocation of its children.
                 let is_allowed = self.cli.shutdown_at.is_none() || self.has_live_child(id.lease);
-                require(is_allowed, "no create starts once the run is ending", id)
+                require(is_allowed, "no create starts once the run is ending", id)?;
+                let is_listed = self.ledger.contains_key(id) || self.unwritten.contains_key(id);
+                let is_owed = self.truths[id].spec.revocability != Revocability::NotOwed;
+                require(is_listed || !is_owed, "no create is ahead of the ledger", id)
             }
             Action::Revoke(LOGIN, _) => {
                 require(self.seen.live.is_empty(), "a login ends after every lease", &self.seen.live)

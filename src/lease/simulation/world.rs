@@ -13,7 +13,7 @@ use super::scenario::{LeaseSpec, Millis, Mishap, SECOND, Scenario};
 use super::service::{Call, Fate, Request, Truth};
 use crate::Error;
 use crate::host::clock::SteadyClock;
-use crate::lease::machine::{Action, CredentialId, Event, Keep, LeaseId, Machine, Milestone, Progress, Role, Terms};
+use crate::lease::machine::{Action, CredentialId, Event, Keep, LeaseId, Machine, Progress, Role, Terms};
 use crate::lease::verdict::{Answer, Owed};
 use crate::lease::{Expiry, Life, Renewal, Revocability};
 use crate::plugin::deadlines::SHUTDOWN;
@@ -179,7 +179,7 @@ impl World {
                 let call = self.send(id, Call::Extend);
                 self.after(limit.as_millis() as Millis, Happening::ExtensionTimedOut(id, call));
             }
-            Action::Note(id, Milestone::Finished(_), _) => self.abandon_call(id),
+            Action::Forget(id) => self.abandon_call(id),
             Action::Revoke(id, handle) => drop(self.send(id, Call::Revoke { by_name: handle.record().id.is_none() })),
             Action::List(id, owed) => {
                 self.unwritten.insert(id, owed);
