@@ -22,12 +22,21 @@ struct Last<T> {
 
 impl<T: Clone> SingleFlight<T> {
     /// Returns the cached value, or runs `fetch` if there is none.
-    pub async fn get(&self, fetch: impl Future<Output = Result<T>>) -> Result<T> {
-        self.get_if(|_, _| true, fetch).await
+    pub fn get(&self, fetch: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        self.get_if(|_, _| true, fetch)
     }
 
     /// Returns the cached value if `is_usable` accepts it and the time of its arrival. Otherwise runs `fetch`.
-    pub async fn get_if(
+    pub fn get_if(
+        &self,
+        is_usable: impl FnOnce(&T, Instant) -> bool,
+        fetch: impl Future<Output = Result<T>>,
+    ) -> impl Future<Output = Result<T>> {
+        // An `async fn` has room for two copies of a future that it is given, so each layer would double its size.
+        self.cached_or_fetched(is_usable, Box::pin(fetch))
+    }
+
+    async fn cached_or_fetched(
         &self,
         is_usable: impl FnOnce(&T, Instant) -> bool,
         fetch: impl Future<Output = Result<T>>,
@@ -54,18 +63,18 @@ impl<T: Clone> SingleFlight<T> {
 
     /// Returns the cached credential if its remaining life, which `left` gives, is at least `wanted`. Otherwise
     /// runs `fetch`, unless the credential has only just arrived.
-    pub async fn lasting(
+    pub fn lasting(
         &self,
         wanted: Duration,
         left: impl FnOnce(&T) -> Duration,
         fetch: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let is_usable = |value: &T, arrived: Instant| {
+    ) -> impl Future<Output = Result<T>> {
+        let is_usable = move |value: &T, arrived: Instant| {
             let left = left(value);
             // A credential that lives for a few seconds counts as new for only a tenth of its remaining life.
             left >= wanted || arrived.elapsed() < BRAND_NEW.min(left / 10)
         };
-        self.get_if(is_usable, fetch).await
+        self.get_if(is_usable, fetch)
     }
 
     /// The cached value, however old it is, even if a later fetch has failed.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
@@ -42,17 +43,20 @@ enum Outcome {
 impl<S: Expiring> LoginCache<S> {
     /// The shared session, logging in first if there is none or it is due to be replaced. If that
     /// login fails, the old session serves until it expires.
-    pub async fn get(&self, log_in: impl Future<Output = Result<S>>) -> Result<Arc<S>> {
-        match self.shared_if(|session| is_ahead(session.replace_at()), log_in).await {
-            Err(failure) => self.current().await.filter(|session| is_ahead(session.expires_at())).ok_or(failure),
-            session => session,
-        }
+    pub fn get(&self, log_in: impl Future<Output = Result<S>>) -> impl Future<Output = Result<Arc<S>>> {
+        self.shared_if(|session| is_ahead(session.replace_at()), log_in).or_else(|failure| async {
+            self.current().await.filter(|session| is_ahead(session.expires_at())).ok_or(failure)
+        })
     }
 
     /// A session in place of one that the service has rejected. Of the callers that were rejected
     /// with the same session, only the first logs in.
-    pub async fn replace(&self, rejected: &Arc<S>, log_in: impl Future<Output = Result<S>>) -> Result<Arc<S>> {
-        self.shared_if(|session| !Arc::ptr_eq(session, rejected), log_in).await
+    pub fn replace(
+        &self,
+        rejected: &Arc<S>,
+        log_in: impl Future<Output = Result<S>>,
+    ) -> impl Future<Output = Result<Arc<S>>> {
+        self.shared_if(|session| !Arc::ptr_eq(session, rejected), log_in)
     }
 
     /// A new session for the caller alone. It is not cached, but a refusal counts for every caller.
@@ -81,12 +85,12 @@ impl<S: Expiring> LoginCache<S> {
         self.current.last().await
     }
 
-    async fn shared_if(
+    fn shared_if(
         &self,
         is_usable: impl FnOnce(&Arc<S>) -> bool,
         log_in: impl Future<Output = Result<S>>,
-    ) -> Result<Arc<S>> {
-        self.current.get_if(|session, _| is_usable(session), async { self.unshared(log_in).await.map(Arc::new) }).await
+    ) -> impl Future<Output = Result<Arc<S>>> {
+        self.current.get_if(|session, _| is_usable(session), self.unshared(log_in).map_ok(Arc::new))
     }
 }
 

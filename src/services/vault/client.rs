@@ -100,7 +100,8 @@ impl Vault {
         if !kept || !self.method.makes_token() {
             return self.login().await;
         }
-        Ok(self.lasting_login.get_or_try_init(|| self.logins.unshared(self.log_in(true))).await?.token.clone())
+        let log_in = || Box::pin(self.logins.unshared(self.log_in(true)));
+        Ok(self.lasting_login.get_or_try_init(log_in).await?.token.clone())
     }
 
     async fn log_in(&self, is_lasting: bool) -> Result<Login> {

@@ -26,9 +26,7 @@ impl Heartbeat {
         };
         loop {
             sleep(INTERVAL).await;
-            // Thousands of leases may wait here, and the box keeps a request out of each of them.
-            let ask = async { Box::pin(ask()).await };
-            if self.0.get_if(|_, answered_at| answered_at.elapsed() < INTERVAL, ask).await == Ok(false) {
+            if self.0.get_if(|_, answered_at| answered_at.elapsed() < INTERVAL, ask()).await == Ok(false) {
                 return Error::new("Vault does not answer").remedy("Check that it can be reached.").transient();
             }
         }
