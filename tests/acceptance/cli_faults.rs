@@ -82,7 +82,7 @@ fn opentofu_passes_a_lease_into_a_module_and_fails_a_refresh_only_plan() {
     assert!(refresh.count("Invalid refresh-only plan") > 0, "see README.md:\n{}", refresh.output);
 }
 
-/// See `docs/installing.md`.
+/// See `docs/guides/security.md`.
 fn a_provisioner_that_fails_has_its_output_printed(cli: Cli) {
     let workspace = Workspace::new(cli);
     let careless = consumer("careless", "ephemeral.lease_exec.it.token").replace("> careless", "; false");

@@ -56,7 +56,7 @@ const PROFILE: Profile = Profile {
 /// The credential has the fields `access_key_id` and `secret_access_key`, and never expires. The
 /// resource needs both of the user's two keys. The import id is `USER:ACCESS_KEY_ID`, or the key's id
 /// alone if the login has `iam:GetAccessKeyLastUsed`.
-/// [Rotation](../guides/rotating-tokens.md) has a pipeline and the rights that it needs.
+/// [Rotation](../guides/rotating-tokens.md) lists the rights that it needs.
 #[derive(JsonSchema)]
 pub struct AwsAccessKey;
 

@@ -48,7 +48,7 @@ const PROFILE: Profile = Profile {
 ///
 /// The credential has the fields `client_id` and `client_secret`. It has an end date, in case no apply
 /// runs. The import id is `APPLICATION_ID:KEY_ID`, or that of an `azuread_application_password`.
-/// [Rotation](../guides/rotating-tokens.md) has a pipeline and the rights that it needs.
+/// [Rotation](../guides/rotating-tokens.md) lists the rights that it needs.
 #[derive(JsonSchema)]
 pub struct AzureSecret;
 

@@ -42,7 +42,7 @@ const PROFILE: Profile = Profile {
 /// The credential has one field, `token`. It expires at midnight in UTC, at most a year after it was
 /// made. The import id is `project:PATH:ID`, `group:PATH:ID`, `group:PATH:service_account:USER_ID:ID`
 /// (or `project:`) or `user:USER_ID:ID`, where ID is the token's.
-/// [Rotation](../guides/rotating-tokens.md) has a pipeline and the rights that it needs.
+/// [Rotation](../guides/rotating-tokens.md) lists the rights that it needs.
 #[derive(JsonSchema)]
 pub struct GitLabToken;
 
