@@ -28,7 +28,7 @@ output "login" {
 }"#;
 
 fn with_module(cli: Cli, module: &str) -> Workspace {
-    let workspace = Workspace::new(cli);
+    let workspace = Workspace::only(cli, ["lease"]);
     workspace.write("module/providers.tf.json", fs::read(workspace.dir().join("providers.tf.json")).unwrap());
     workspace.write("module/main.tf", module);
     workspace

@@ -315,7 +315,7 @@ fn serves_kubectl(workspace: &Workspace, more: &str) {
 }
 
 fn home_and_tmpdir_may_have_spaces(cli: Cli) {
-    let (cluster, workspace) = (Kubernetes::shared(), Workspace::with_providers(cli, &["kubernetes"]));
+    let (cluster, workspace) = (Kubernetes::shared(), Workspace::only(cli, ["kubernetes", "lease"]));
     for (name, folder) in [("HOME", "Jo O'Neil"), ("TMPDIR", "my \"tmp\"")] {
         fs::create_dir(workspace.root().join(folder)).unwrap();
         workspace.env(name, workspace.root().join(folder));

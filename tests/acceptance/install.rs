@@ -21,7 +21,7 @@ fn install(workspace: &Workspace, args: &[&str]) {
 }
 
 fn install_needs_no_cli_configuration(cli: Cli) {
-    let workspace = Workspace::new(cli);
+    let workspace = Workspace::only(cli, []);
     install(&workspace, &[]);
     // Should the mirror be missed, the CLI finds no registry either.
     workspace.unset("TF_CLI_CONFIG_FILE").env("HTTPS_PROXY", "http://127.0.0.1:1").validate().succeeds();
@@ -29,7 +29,7 @@ fn install_needs_no_cli_configuration(cli: Cli) {
 
 fn install_does_not_hide_opentofus_settings(cli: Cli) {
     for variables in [&["XDG_CONFIG_HOME"][..], &["XDG_CONFIG_HOME", "XDG_DATA_HOME"]] {
-        let workspace = Workspace::new(cli);
+        let workspace = Workspace::only(cli, []);
         workspace.envs(variables.iter().map(|name| (*name, workspace.home().join(name))));
         install(&workspace, &[]);
         assert!(!workspace.home().join(".terraform.d").exists());
@@ -39,7 +39,7 @@ fn install_does_not_hide_opentofus_settings(cli: Cli) {
 
 #[test]
 fn install_takes_a_mirror_and_a_source() {
-    let workspace = Workspace::new(Cli::Terraform);
+    let workspace = Workspace::only(Cli::Terraform, []);
     workspace.lease(&["install", "--source", "../../lease"]).exits_with(2).says("HOST/NAMESPACE/lease");
     for arch in ["amd64", "arm64"] {
         let unpacked = format!("my mirror/example.test/platform/lease/{VERSION}/linux_{arch}/terraform-provider-lease");
@@ -51,7 +51,7 @@ fn install_takes_a_mirror_and_a_source() {
 
 #[test]
 fn terragrunt_runs_units_side_by_side_and_the_history_tells_them_apart() {
-    let (workspace, units) = (Workspace::new(Cli::OpenTofu), ["app", "db", "dns", "net"]);
+    let (workspace, units) = (Workspace::only(Cli::OpenTofu, []), ["app", "db", "dns", "net"]);
     install(&workspace, &[]);
     let config = fs::read_to_string(workspace.dir().join("main.tf")).unwrap();
     let config = config

@@ -44,7 +44,6 @@ fn apply(cli: Cli) {
     let stages: String = (0..STAGES).map(|number| stage(number, &namespace, &prefix)).collect();
     workspace.config(role.config("") + &providers(postgres.port) + &stages);
     workspace.write("lease.hcl", role.config("") + RUN_ENVIRONMENT);
-    workspace.run(&["version"]).succeeds();
 
     let values = [
         ("token", "ephemeral.lease_eks_token.it.token"),

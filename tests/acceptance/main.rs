@@ -34,3 +34,4 @@ mod run;
 mod servers;
 mod support;
 mod vault;
+mod versus;

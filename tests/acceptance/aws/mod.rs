@@ -1,6 +1,5 @@
 mod chain;
 mod credentials;
-mod differential;
 mod eks;
 mod endpoints;
 mod expiry;
@@ -8,7 +7,6 @@ mod lifecycle;
 mod moto;
 mod refusals;
 mod roles;
-mod set_ups;
 mod vault_login;
 
 use std::path::PathBuf;

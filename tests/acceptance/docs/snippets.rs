@@ -31,8 +31,7 @@ resource "aws_eks_cluster" "new" {
 on_either_cli!(are_valid);
 
 fn are_valid(cli: Cli) {
-    let others: Vec<_> = PROVIDERS.iter().map(|(name, _)| *name).filter(|name| *name != "lease").collect();
-    let workspace = Workspace::with_providers(cli, &others);
+    let workspace = Workspace::only(cli, PROVIDERS.iter().map(|(name, _)| *name));
     let requirements = fs::read(workspace.dir().join("providers.tf.json")).unwrap();
     // An example hashes this file.
     workspace.write("migrate.js", "");

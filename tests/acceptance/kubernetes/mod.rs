@@ -2,8 +2,6 @@
 
 mod certificates;
 mod connection;
-mod identity;
-mod kubeconfig;
 pub mod long_apply;
 pub mod team;
 mod token;

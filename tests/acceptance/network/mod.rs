@@ -1,10 +1,9 @@
-//! Routes, trust, dead connections and slow files: what every service's client stands on.
+//! Trust, dead connections and slow files: what every service's client stands on.
 
 mod certainty;
 mod dead_connections;
 mod pipes;
 mod replies;
-mod routes;
 mod trust;
 pub mod witness;
 

@@ -11,7 +11,7 @@ use std::sync::{LazyLock, Mutex};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::mirror::{install, mirror_of};
+use super::mirror::{install, mirror_of, share_installation};
 use super::{Outcome, Running, tool};
 
 /// The binary under test: the one that Cargo built, unless `LEASE_BINARY` names another.
@@ -50,12 +50,15 @@ impl Workspace {
         Self::with_providers(cli, &[])
     }
 
-    /// With other providers too, such as `kubernetes`.
+    /// With other providers too, such as `kubernetes`. They are installed already.
     pub fn with_providers(cli: Cli, providers: &[&str]) -> Self {
-        Self::only(cli, providers.iter().copied().chain(["lease"]))
+        let workspace = Self::only(cli, providers.iter().copied().chain(["lease"]));
+        share_installation(&workspace, providers);
+        workspace.is_initialized.store(true, Ordering::Relaxed);
+        workspace
     }
 
-    /// With no provider but these.
+    /// With no provider but these. Its first command runs `init`, which a module or a backend needs.
     pub fn only<'a>(cli: Cli, providers: impl IntoIterator<Item = &'a str>) -> Self {
         let root = tempfile::Builder::new().prefix("lease-").tempdir().unwrap();
         let workspace = Self { cli, root, env: Mutex::default(), is_initialized: false.into() };
@@ -158,7 +161,7 @@ impl Workspace {
         command
     }
 
-    /// Starts the CLI, after an `init` the first time.
+    /// Starts the CLI, after an `init` if the workspace has had none.
     pub fn spawn(&self, args: &[&str]) -> Running {
         if !self.is_initialized.swap(true, Ordering::Relaxed) {
             Running::start(self.command(self.cli.program()).arg("init")).wait().succeeds();

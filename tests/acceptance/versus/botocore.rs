@@ -8,7 +8,7 @@ use lease::identity::aws::{Config, Login, Source};
 use serde_json::{Map, Value as Json, json};
 use tempfile::TempDir;
 
-use super::set_ups::{Generator, SetUp};
+use super::aws_set_ups::{Generator, SetUp};
 use crate::support::PythonScript;
 
 const SEEDS: u64 = 400;

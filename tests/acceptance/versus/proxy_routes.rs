@@ -10,8 +10,8 @@ use fastrand::Rng;
 use lease::Secret;
 use lease::host::{Http, Proxy, Route, Tls};
 
-use super::witness::{SERVER_NAME, Witness, authority};
 use crate::fakes::tunnel::{Asked, Tunnel};
+use crate::network::witness::{SERVER_NAME, Witness, authority};
 use crate::support::{Cli, Workspace, block_on, free_port, tool};
 
 /// Stands before each server's port. It is nothing for us, and a 9 for the tools: 98200 for 8200.
