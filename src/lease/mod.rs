@@ -21,6 +21,7 @@ mod service;
 #[cfg(test)]
 mod simulation;
 pub mod sweep;
+mod trail;
 mod unrevocable;
 pub mod verdict;
 mod warnings;

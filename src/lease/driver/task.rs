@@ -12,9 +12,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Lease;
 use crate::host::clock;
 use crate::lease::context::PendingIssue;
-use crate::lease::history::Trail;
 use crate::lease::machine::{Action, CredentialId, Event, LeaseId, Machine, Progress};
 use crate::lease::report;
+use crate::lease::trail::Trail;
 use crate::lease::verdict::Answer;
 use crate::{Error, Result};
 

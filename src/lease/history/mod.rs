@@ -8,7 +8,6 @@ mod listing;
 mod segments;
 #[cfg(test)]
 mod tests;
-mod trail;
 
 use std::sync::Mutex;
 
@@ -16,10 +15,10 @@ use super::ledger::Scope;
 use super::verdict::{Owed, Verdict};
 use crate::Result;
 use crate::host::{Env, clock};
-use format::{Fate, Identity, Line, Stage};
+use format::Line;
+pub(super) use format::{Fate, Identity, Stage};
 pub use listing::{Entry, Outcome};
 use segments::Segments;
-pub(super) use trail::Trail;
 
 pub struct History {
     /// None if there is no state folder.
@@ -51,7 +50,7 @@ impl History {
         self.append(name, Some(Identity::of(scope, owed)), Fate::of(Stage::Forgotten, owed));
     }
 
-    fn append(&self, name: &str, identity: Option<Identity>, fate: Fate) {
+    pub(super) fn append(&self, name: &str, identity: Option<Identity>, fate: Fate) {
         let Some(segments) = &mut *self.segments.lock().unwrap() else { return };
         if let Err(error) = segments.append(&Line::new(name, identity, fate).to_text(), clock::now()) {
             tracing::warn!("could not write to the history: {error}");
@@ -60,6 +59,6 @@ impl History {
 }
 
 /// Names a credential in the log, with the id that `history` and `status` show.
-fn subject(name: &str, owed: &Owed) -> String {
+pub(super) fn subject(name: &str, owed: &Owed) -> String {
     format!("lease_{} {}", owed.record.kind, owed.id(name))
 }

@@ -73,7 +73,7 @@ impl CredentialState {
             (stage, Progress::Intend(handle, end, _)) if is_being_issued => {
                 (self.handle, self.called_at) = (Some(handle.clone()), turn.now);
                 self.owed = Owed::intended(handle.record(), *end, turn.now);
-                if *stage == Created { CreatingMore } else { Creating }
+                if matches!(stage, Created | CreatingMore) { CreatingMore } else { Creating }
             }
             (_, Progress::Created(handle, end)) if is_being_issued => {
                 self.handle = Some(handle.clone());

@@ -121,3 +121,17 @@ fn a_kept_credential_is_in_the_ledger_before_its_create_and_in_the_history_befor
     let actions = machine.step(START, Event::Progress(EARLY, issued));
     assert!(matches!(actions[..], [Action::Note(_, Milestone::Issued, _), Action::List(_, None), ..]), "{actions:?}");
 }
+
+#[test]
+fn a_further_create_that_is_refused_leaves_the_first_step_to_revoke_however_often_it_was_sent() {
+    for attempts in 1..=2 {
+        let mut machine = Machine::new(1);
+        machine.step(START, Event::Open(0, Terms::default(), reply()));
+        machine.step(START, Event::Progress(EARLY, Progress::Created(revocable(), None)));
+        for _ in 0..attempts {
+            machine.step(START, Event::Progress(EARLY, Progress::Intend(revocable(), None, reply())));
+        }
+        let actions = machine.step(START, Event::Progress(EARLY, Progress::Issued(Err(Error::new("Refused")))));
+        assert!(revokes_early(&actions), "{actions:?}");
+    }
+}

@@ -27,6 +27,8 @@ pub struct Observations {
     /// The credentials that the user asked to keep, or was told would run out.
     excused: BTreeSet<CredentialId>,
     reported: BTreeSet<CredentialId>,
+    /// The finished credentials that are not listed, of which the driver keeps nothing.
+    forgotten: BTreeSet<CredentialId>,
     /// The leases that were opened and have not ended.
     live: BTreeSet<LeaseId>,
 }
@@ -88,12 +90,18 @@ impl World {
                 require(!self.can_renew() || !self.cli.open.contains(id), "a consumer is kept supplied", (id, failure))
             }
             Action::Note(id, Milestone::Finished(verdict), _) => self.check_finish(*id, verdict),
+            Action::Forget(id) => {
+                let is_listed = self.unwritten.get(id).map_or(self.ledger.contains_key(id), Option::is_some);
+                require(is_listed || self.seen.forgotten.insert(*id), "a credential is forgotten once", id)
+            }
             Action::Ended(id) => {
                 self.seen.live.remove(id);
                 Ok(())
             }
             Action::Released(.., unrevoked) => {
                 self.seen.reported.extend(unrevoked.iter().map(|one| one.id));
+                let unknown = unrevoked.iter().find(|one| self.seen.forgotten.contains(&one.id));
+                require(unknown.is_none(), "the driver still knows each credential that is reported", unknown)?;
                 let has_failed = unrevoked.iter().any(|one| !matches!(one.obstacle, Obstacle::UnderWay));
                 require(!has_failed || !self.is_healthy(), "a slow and healthy service fails no Close", unrevoked)
             }

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::format::{Fate, Identity, Stage};
-use super::subject;
 use crate::host::{clock, random_hex};
 use crate::lease::connection::Connection;
 use crate::lease::credential::{Expiry, Revocability};
+use crate::lease::history::{Fate, Identity, Stage, subject};
 use crate::lease::ledger::Entry;
 use crate::lease::machine::{Milestone, Progress};
 use crate::lease::report::Listing;
