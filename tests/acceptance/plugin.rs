@@ -106,7 +106,7 @@ fn a_long_silence_is_not_taken_for_the_clis_death() {
     Running::start(workspace.command("install").args([&patched, &impatient])).wait().succeeds();
 
     workspace.env("VAULT_ADDR", &Vault::shared().address).env("VAULT_TOKEN", ROOT_TOKEN);
-    workspace.config(r#"ephemeral "lease_vault_token" "it" {}"#).validate().succeeds();
+    workspace.config(r#"ephemeral "lease_vault_token" "it" {}"#);
     let apply = workspace.consume_with(&[("token", "ephemeral.lease_vault_token.it.token")], |workspace| {
         Running::start(workspace.command(impatient).args(["apply", "-auto-approve"]))
     });

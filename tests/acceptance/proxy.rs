@@ -189,13 +189,9 @@ fn a_crowd_of_callers_leaves_files_for_renewal_and_each_gets_its_turn() {
     let gate = Arc::new(tokio::sync::RwLock::new(()));
     let closed = gate.clone().try_write_owned().unwrap();
     let upstream = serve(Router::new().fallback(async move || drop(gate.read().await)));
-    workspace
-        .config(
-            issuer
-                .config(&format!("write_token_file = true\nrenew_every = \"1s\"\nproxy {{ upstream = {upstream:?} }}")),
-        )
-        .validate()
-        .succeeds();
+    workspace.config(
+        issuer.config(&format!("write_token_file = true\nrenew_every = \"1s\"\nproxy {{ upstream = {upstream:?} }}")),
+    );
     let values = [("url", "ephemeral.lease_exec.it.proxy_url"), ("token", "ephemeral.lease_exec.it.proxy_token")];
     let apply = workspace.consume_with(&values, |workspace| {
         let mut shell = workspace.command("sh");

@@ -56,7 +56,7 @@ fn a_nested_run_and_a_provider_log_in_with_the_outer_lease() {
     ));
 
     // The second `run` has the first one's leases already. The third asks for another role.
-    let script = format!(r#""$CLI" init && "$LEASE" run -- env ROLE={deploy} "$LEASE" run -- "$CLI" plan"#);
+    let script = format!(r#""$LEASE" run -- env ROLE={deploy} "$LEASE" run -- "$CLI" plan"#);
     workspace.run_script(&script).succeeds().never_says("terraform-provider-lease:");
     assert_eq!(callers(&aws, "AssumeRole"), ["ci", "hub", "deploy"]);
 }

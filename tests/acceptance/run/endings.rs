@@ -47,7 +47,7 @@ fn kill_command(run: &Running) {
 fn nothing_is_left_however_the_command_ends(cli: Cli) {
     let (workspace, vault, issuer) = (Workspace::new(cli), Vault::shared(), Issuer::with_life(600));
     with_vault_token(&workspace);
-    workspace.config(issuer.config(&issuer.revoke_command())).validate().succeeds();
+    workspace.config(issuer.config(&issuer.revoke_command()));
     let endings: [(&str, End, i32); 5] = [
         ("0", |_| (), 0),
         ("1", |_| (), 1),
@@ -129,7 +129,7 @@ fn without_a_file_it_sweeps_what_a_killed_provider_left() {
     workspace.env("VAULT_ADDR", &vault.address).env("VAULT_TOKEN", ROOT_TOKEN);
     let gate = GATE.replace("command =", "environment = { TOKEN = ephemeral.lease_vault_token.it.token }\ncommand =");
     let lease = r#"ephemeral "lease_vault_token" "it" { policies = ["default"] }"#;
-    workspace.config(format!("{lease}\nresource \"terraform_data\" \"it\" {{\n{gate}\n}}")).validate().succeeds();
+    workspace.config(format!("{lease}\nresource \"terraform_data\" \"it\" {{\n{gate}\n}}"));
     let mut run = workspace.start_cli_in_run(&["apply", "-auto-approve"]);
     let (gate, token) = (workspace.reach_gate(&mut run), workspace.seen_at_gate("TOKEN").unwrap());
     let providers = || workspace.provider_pids().into_iter().filter(|pid| *pid != run.pid());

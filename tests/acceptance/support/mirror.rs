@@ -6,14 +6,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
 use super::files::files_below;
 use super::workspace::PROVIDER;
-use super::{Running, Workspace, tool, unique};
+use super::{Running, tool, unique};
 
 /// The mirror that has this provider: `lease`, or a consumer such as `kubernetes`.
 pub fn mirror_of(name: &str) -> PathBuf {
@@ -34,22 +33,6 @@ pub fn install(binary: &Path, mirror_name: &str) -> PathBuf {
     let folder = mirror.join(format!("terraform.local/local/lease/{version}/linux_{arch}"));
     copy_program(binary, &folder.join(format!("terraform-provider-lease_v{version}")));
     mirror
-}
-
-/// Gives a workspace the result of one `init` for its CLI and providers, since an `init` of its own
-/// would cost half as much as a plan.
-pub fn share_installation(workspace: &Workspace, providers: &[&str]) {
-    const LOCK_FILE: &str = ".terraform.lock.hcl";
-    static LOCK_FILES: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
-    let data_dir = scratch("installed").join(format!("{:?}-{}", workspace.cli, providers.join("-")));
-    let mut cli = workspace.command(workspace.cli.program());
-    let init = || {
-        Running::start(cli.arg("init").env("TF_DATA_DIR", &data_dir)).wait().succeeds();
-        fs::read(workspace.dir().join(LOCK_FILE)).unwrap()
-    };
-    workspace.write(LOCK_FILE, LOCK_FILES.lock().unwrap().entry(data_dir.clone()).or_insert_with(init));
-    fs::create_dir(workspace.dir().join(".terraform")).unwrap();
-    symlink(data_dir.join("providers"), workspace.dir().join(".terraform/providers")).unwrap();
 }
 
 fn launchers(name: &str, programs: &Path) -> PathBuf {

@@ -3,6 +3,7 @@
 mod consumer;
 mod files;
 mod findings;
+mod installation;
 mod leaks;
 pub mod lifecycle;
 mod mirror;

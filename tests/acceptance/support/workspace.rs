@@ -11,7 +11,8 @@ use std::sync::{LazyLock, Mutex};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::mirror::{install, mirror_of, share_installation};
+use super::installation::Installation;
+use super::mirror::{install, mirror_of};
 use super::{Outcome, Running, tool};
 
 /// The binary under test: the one that Cargo built, unless `LEASE_BINARY` names another.
@@ -52,8 +53,9 @@ impl Workspace {
 
     /// With other providers too, such as `kubernetes`. They are installed already.
     pub fn with_providers(cli: Cli, providers: &[&str]) -> Self {
-        let workspace = Self::only(cli, providers.iter().copied().chain(["lease"]));
-        share_installation(&workspace, providers);
+        let providers = [providers, &["lease"]].concat();
+        let workspace = Self::only(cli, providers.iter().copied());
+        Installation::copy_to(&workspace, &providers);
         workspace.is_initialized.store(true, Ordering::Relaxed);
         workspace
     }
