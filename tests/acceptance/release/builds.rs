@@ -65,7 +65,7 @@ fn cargo_install_from_git_and_then_install_give_a_working_provider() {
     cargo.current_dir(&root).env("AWS_LC_SYS_NO_JITTER_ENTROPY", "1");
     cargo.args(["install", "--locked", "--git", &format!("file://{}", origin.display()), "--root", "."]);
     // To save minutes, it shares the tests' libraries. It must not replace their binary.
-    cargo.args(["--debug", "--target-dir", "target"]).env("CARGO_BUILD_BUILD_DIR", scratch.parent().unwrap());
+    cargo.args(["--profile=test", "--target-dir", "target"]).env("CARGO_BUILD_BUILD_DIR", scratch.parent().unwrap());
     build(&mut cargo);
 
     let workspaces = [Cli::Terraform, Cli::OpenTofu].map(|cli| workspace_with(cli, ""));
