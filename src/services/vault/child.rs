@@ -58,7 +58,7 @@ pub struct Children {
 /// A token that was made before the login's rights were known. Other leases wait to see whether
 /// they can join it.
 pub struct EarlyChild<'a> {
-    pub share: Share,
+    pub share: Arc<Share>,
     joinable: MutexGuard<'a, Option<Arc<Child>>>,
 }
 
@@ -72,7 +72,7 @@ impl Children {
         }
         let (joinable, start) = (self.joinable.lock().await, Instant::now());
         let token = login.try_create(api, settings()).await?;
-        Some(EarlyChild { share: Share::first(token, login, start.elapsed()).await, joinable })
+        Some(EarlyChild { share: Share::first(token, login, start.elapsed()).await.into(), joinable })
     }
 
     /// A share in a token that other leases may have too, unless the lease `needs_own_token`.
@@ -96,7 +96,7 @@ impl Children {
 
 impl EarlyChild<'_> {
     /// Takes the token into use, as if [`Children::share`] had made it.
-    pub fn adopt(mut self, needs_own_token: bool) -> Share {
+    pub fn adopt(mut self, needs_own_token: bool) -> Arc<Share> {
         if !needs_own_token {
             *self.joinable = Some(self.share.child.clone());
         }

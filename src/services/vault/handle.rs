@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::api::Api;
 use super::live::Live;
 use crate::lease::{self, Expiry, Revocability, WithLive};
 
@@ -56,6 +57,13 @@ pub enum Subject {
 impl Default for Subject {
     fn default() -> Self {
         Self::Lease { likely_obstacle: None }
+    }
+}
+
+impl Live {
+    pub fn handle(&self, api: &Api, path: &str, id: Option<String>, subject: Subject) -> Handle {
+        let accessor = self.child.as_ref().map(|child| child.token().accessor.clone());
+        Handle::new(Stored { path: path.into(), id, accessor, namespace: api.namespace.clone(), subject }, self.clone())
     }
 }
 

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 
+use super::child::EarlyChild;
 use super::engines::{Ask, Leasing, Revoking};
 use super::fields::Parameters;
-use super::handle::{Handle, Stored, Subject};
+use super::handle::{Handle, Subject};
 use super::live::{Bound, Live};
 use super::read::{Answer, Read};
 use super::readiness::{NewCredential, Readiness};
+use super::rights::Rights;
 use super::route::Route;
 use super::wrapping::Wrapped;
 use super::{Vault, unanswered, unleased};
@@ -50,12 +52,16 @@ impl<'a> Issue<'a> {
             if wants_child {
                 early = vault.children.make_early(api, &login).await;
             }
+            if let Some(EarlyChild { share, .. }) = &early {
+                let live = Live::new(login.clone(), Some(share.clone()), Rights::default(), true);
+                context.created(&live.handle(api, &origin, None, Subject::Nothing), share.token().end().await);
+            }
         };
         let route = vault.routes.find(api, &login, &origin, if_leased).await;
         // A token that was made from a parent namespace has none of the login's policies.
         let can_use_early = route.as_ref().is_ok_and(|route| route.rights.by_child && route.rights.is_at_home());
         let unused = early.take_if(|_| !can_use_early).map(|early| early.share);
-        vault.release_child(unused.as_ref()).await;
+        vault.release_child(unused.as_deref()).await;
 
         let mut route = route?;
         route.mount = route.mount.or_else(|| wrapped.as_ref()?.likely_mount());
@@ -63,7 +69,7 @@ impl<'a> Issue<'a> {
         let child = match early {
             Some(early) => Some(early.adopt(needs_own_token)),
             None if wants_child && route.rights.by_child => {
-                Some(vault.children.share(api, &login, needs_own_token).await?)
+                Some(vault.children.share(api, &login, needs_own_token).await?.into())
             }
             None => None,
         };
@@ -138,8 +144,8 @@ impl<'a> Issue<'a> {
             read.send(&self.vault.api, self.live.reader()).await
         };
         let answer = ask.await;
-        // No secret was made, but the child token is left to revoke.
-        if self.live.child.is_some() && answer.as_ref().is_err_and(|error| !error.is_uncertain()) {
+        // No secret was made, so at most a child token is left to revoke.
+        if answer.as_ref().is_err_and(|error| !error.is_uncertain()) {
             self.context.created(&self.handle(None, Subject::Nothing), self.live.reader().end().await);
         }
         answer
@@ -239,8 +245,6 @@ impl<'a> Issue<'a> {
     }
 
     fn handle(&self, id: Option<String>, subject: Subject) -> Handle {
-        let accessor = self.live.child.as_ref().map(|child| child.token().accessor.clone());
-        let namespace = self.vault.api.namespace.clone();
-        Handle::new(Stored { path: self.origin.clone(), id, accessor, namespace, subject }, self.live.clone())
+        self.live.handle(&self.vault.api, &self.origin, id, subject)
     }
 }

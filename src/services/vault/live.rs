@@ -54,10 +54,9 @@ impl Term {
 }
 
 impl Live {
-    pub fn new(login: Arc<Token>, child: Option<Share>, rights: Rights, is_under_login: bool) -> Self {
-        let (child, bound) = (child.map(Arc::new), Bound::Unknown);
+    pub fn new(login: Arc<Token>, child: Option<Arc<Share>>, rights: Rights, is_under_login: bool) -> Self {
         let (term, proof, attempts, reported_end) = Default::default();
-        Self { login, child, rights, term, bound, is_under_login, proof, attempts, reported_end }
+        Self { login, child, rights, term, bound: Bound::Unknown, is_under_login, proof, attempts, reported_end }
     }
 
     /// The token to read the secret with.

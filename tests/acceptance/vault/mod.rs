@@ -2,6 +2,7 @@
 
 mod agents;
 mod bad_input;
+mod child_token;
 mod clouds;
 mod connection;
 mod early;
@@ -109,8 +110,12 @@ impl Scene {
 
     /// The only journal in the ledger.
     fn journal_path(&self) -> PathBuf {
+        self.find_journal().expect("the ledger has a journal")
+    }
+
+    fn find_journal(&self) -> Option<PathBuf> {
         let ledger = self.workspace.home().join(".local/state/terraform-provider-lease/ledger");
-        fs::read_dir(ledger).unwrap().next().unwrap().unwrap().path()
+        Some(fs::read_dir(ledger).ok()?.next()?.ok()?.path())
     }
 
     fn journal(&self) -> String {

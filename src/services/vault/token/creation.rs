@@ -39,9 +39,8 @@ impl Token {
     }
 
     async fn child(&self, api: &Api, reply: &Reply, role: Option<&str>, settings: &Json) -> Result<Self> {
-        // A child is bound to its parent's addresses, or to its role's.
-        let works_from_anywhere = role.is_none() && self.info(api).await.is_ok_and(|info| info.can_always_look_up);
-        Self::granted(api, reply, settings["ttl"].as_i64(), works_from_anywhere).await
+        let token = Self::granted(api, reply, settings["ttl"].as_i64(), role.is_some()).await?;
+        Ok(Self { parent_info: Some(self.info.clone()), ..token })
     }
 }
 

@@ -4,6 +4,8 @@ mod creation;
 mod renewal;
 mod warnings;
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -30,7 +32,9 @@ pub struct Token {
     /// What Vault warned of when it made the token.
     pub warnings: Vec<String>,
     /// The user's token is looked up when this is first needed.
-    info: OnceCell<TokenInfo>,
+    info: Arc<OnceCell<TokenInfo>>,
+    /// Of the token that made this one. A child is bound to its parent's addresses.
+    parent_info: Option<Arc<OnceCell<TokenInfo>>>,
     life: Mutex<TokenLife>,
 }
 
@@ -111,7 +115,8 @@ impl Token {
             accessor: String::new(),
             source,
             warnings: Vec::new(),
-            info: OnceCell::new(),
+            info: Arc::default(),
+            parent_info: None,
             life: Mutex::default(),
         }
     }
@@ -129,10 +134,11 @@ impl Token {
     }
 
     pub async fn from_login(api: &Api, reply: &Reply) -> Result<Self> {
-        Self::granted(api, reply, None, false).await
+        Self::granted(api, reply, None, true).await
     }
 
-    async fn granted(api: &Api, reply: &Reply, increment: Option<i64>, works_from_anywhere: bool) -> Result<Self> {
+    /// A login's method or a token's role may bind the token to addresses, and the reply does not say so.
+    async fn granted(api: &Api, reply: &Reply, increment: Option<i64>, may_be_bound: bool) -> Result<Self> {
         let Auth { auth, warnings } = reply.json()?;
         api.evict("token_accessor", &auth.accessor).await;
         let has_default_policy = auth.policies.iter().flatten().any(|name| name == "default" || name == "root");
@@ -140,7 +146,7 @@ impl Token {
             is_batch: auth.accessor.is_empty(),
             is_orphan: auth.orphan,
             is_use_limited: auth.num_uses != 0,
-            can_always_look_up: works_from_anywhere && has_default_policy,
+            can_always_look_up: !may_be_bound && has_default_policy,
             ..TokenInfo::default()
         };
         let granted = seconds(auth.lease_duration);
@@ -151,7 +157,8 @@ impl Token {
             accessor: auth.accessor,
             source: None,
             warnings: warnings.unwrap_or_default(),
-            info: info.into(),
+            info: Arc::new(info.into()),
+            parent_info: None,
             life,
         })
     }
@@ -261,7 +268,8 @@ impl Token {
         if Life::fixed(self.end().await).has_expired() {
             return Ok(true);
         }
-        Ok(self.info.get().is_some_and(|info| info.can_always_look_up)
+        let mut lineage = self.parent_info.iter().chain([&self.info]);
+        Ok(lineage.all(|info| info.get().is_some_and(|info| info.can_always_look_up))
             && is_denied(&api.get("auth/token/lookup-self", &self.secret).await?))
     }
 }
