@@ -11,10 +11,10 @@ use std::sync::{Arc, Weak};
 use tokio::sync::{mpsc, oneshot};
 
 use super::connection::Connection;
-use super::credential::{IssuedCredential, Life, Renewal};
+use super::credential::Life;
 use super::dyn_kind::Issuer;
 use super::logins::OwnLogin;
-use super::machine::{CredentialId, DrainLimits, Event, Progress, Reply, Role, Terms};
+use super::machine::{DrainLimits, Event, Reply, Role, Terms};
 use super::warnings::Warnings;
 use crate::Result;
 use crate::host::random_hex;
@@ -63,13 +63,11 @@ impl Driver {
     pub fn adopt_logins_of(&self, connection: &Arc<Connection>) {
         let Some(logins) = connection.client.own_logins() else { return };
         let (driver, connection) = (self.clone(), Arc::downgrade(connection));
-        logins.hand_to(Box::new(move |token, life| {
+        logins.hand_to(Box::new(move || {
             let connection = Weak::upgrade(&connection).expect("a connection lasts as long as its session");
             let terms = Terms { role: Role::Login, ..Terms::default() };
             let (lease, driver) = (driver.open(connection, None, terms).0.number, driver.clone());
-            let issued = Progress::Issued(Ok(IssuedCredential::bare(token, life, Renewal::Extend)));
-            driver.send(Event::Progress(CredentialId { lease, serial: 0 }, issued));
-            OwnLogin(Box::new(move || driver.send(Event::Disown(lease))))
+            OwnLogin { lease, send: Box::new(move |event| driver.send(event)) }
         }));
     }
 

@@ -109,13 +109,12 @@ impl Vault {
         if !self.method.makes_token() {
             return Ok(Login { token, registration: None });
         }
-        let life = if is_lasting {
-            Life::fixed(token.end().await)
-        } else {
-            token.shorten(&self.api).await;
-            Life::until(token.end().await)
-        };
-        Ok(Login { registration: Some(self.register(token.clone(), life)), token })
+        let end = token.end().await;
+        let registration = self.register(token.clone(), if is_lasting { Life::fixed(end) } else { Life::until(end) });
+        if !is_lasting && token.shorten(&self.api).await? {
+            registration.renewed(Life::until(token.end().await));
+        }
+        Ok(Login { registration: Some(registration), token })
     }
 
     /// Has the engine list a token of our own in the ledger, and revoke it after the leases.

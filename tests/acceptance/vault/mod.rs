@@ -2,7 +2,6 @@
 
 mod agents;
 mod bad_input;
-mod child_token;
 mod clouds;
 mod connection;
 mod early;
@@ -13,6 +12,7 @@ mod lifecycle;
 mod many;
 mod namespaces;
 mod outages;
+mod own_tokens;
 mod renewal;
 mod revocation;
 mod rights;

@@ -60,16 +60,23 @@ impl Token {
         Ok(life.end)
     }
 
-    /// Cuts a login's life down to five minutes. Vault takes an increment as the new time to live.
-    pub async fn shorten(&self, api: &Api) {
+    /// Cuts a login's life down to five minutes, and returns whether it did. Vault takes an increment as
+    /// the new time to live.
+    pub async fn shorten(&self, api: &Api) -> Result<bool> {
         let mut life = self.life.lock().await;
         let has_uses_to_spare = self.info.get().is_some_and(|info| !info.is_use_limited);
         if life.renewable && life.granted.as_secs() > SHORT_LIFE_SECONDS && has_uses_to_spare {
             match self.renewed(api, Some(SHORT_LIFE_SECONDS), None).await {
-                Ok(shortened) => *life = shortened,
+                Ok(shortened) => {
+                    *life = shortened;
+                    return Ok(true);
+                }
+                // If Vault did shorten the token, nothing would renew it in time.
+                Err(error) if error.is_uncertain() => return Err(error),
                 Err(error) => tracing::warn!("{}", error.cause()),
             }
         }
+        Ok(false)
     }
 
     async fn renewed(&self, api: &Api, increment: Option<i64>, parent: Option<&Self>) -> Result<TokenLife> {
