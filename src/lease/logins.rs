@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
+use jiff::Timestamp;
+
 use super::credential::{Credential, IssuedCredential, Life, Renewal};
 use super::machine::{CredentialId, Event, LeaseId, Progress};
 
-/// Opens a lease for a token that exists already.
+/// Opens a lease whose credential the client issues itself.
 type Adopt = Box<dyn Fn() -> OwnLogin + Send + Sync>;
 
 /// Where a client registers its own tokens. The engine lists each in the ledger, extends it while
@@ -14,15 +16,33 @@ type Adopt = Box<dyn Fn() -> OwnLogin + Send + Sync>;
 pub struct OwnLogins(Arc<OnceLock<Adopt>>);
 
 impl OwnLogins {
-    /// Call this as soon as the token arrives, since a kill during any further call would lose it.
     pub fn register(&self, token: impl Credential + 'static, life: Life) -> OwnLogin {
+        self.created(token, life.expires_at).ready(life)
+    }
+
+    /// Call this for a token that more calls follow, since a kill during one of them would lose it.
+    pub fn created(&self, token: impl Credential + 'static, expires_at: Option<Timestamp>) -> NewLogin {
         let login = self.0.get().map_or_else(|| OwnLogin { lease: 0, send: Box::new(drop) }, |adopt| adopt());
-        login.report(Progress::Issued(Ok(IssuedCredential::bare(Arc::new(token), life, Renewal::Extend))));
-        login
+        let token = Arc::new(token);
+        login.report(Progress::Created(token.clone(), expires_at));
+        NewLogin { login, token }
     }
 
     pub(super) fn hand_to(&self, adopt: Adopt) {
         let _ = self.0.set(adopt);
+    }
+}
+
+/// A token that is listed and will be revoked, but is not yet extended.
+pub struct NewLogin {
+    login: OwnLogin,
+    token: Arc<dyn Credential>,
+}
+
+impl NewLogin {
+    pub fn ready(self, life: Life) -> OwnLogin {
+        self.login.report(Progress::Issued(Ok(IssuedCredential::bare(self.token, life, Renewal::Extend))));
+        self.login
     }
 }
 

@@ -179,6 +179,14 @@ pub fn says(reply: &Reply, words: &str) -> bool {
     Vault::message(reply).is_some_and(|message| message.contains(words))
 }
 
+/// Whether Vault itself says that the call failed, in which case it made nothing. An agent or a
+/// standby that lost the answer of the server behind it says something else.
+pub fn is_vaults_own(reply: &Reply) -> bool {
+    let is_relayed =
+        |message: &str| ["failed to get the response", "forward"].iter().any(|words| message.contains(words));
+    Vault::message(reply).is_some_and(|message| !is_relayed(&message))
+}
+
 pub fn is_denied(reply: &Reply) -> bool {
     reply.status == StatusCode::FORBIDDEN
 }

@@ -32,6 +32,7 @@ struct Child {
     round_trip: Duration,
     usage: Mutex<Usage>,
     all_left: CancellationToken,
+    evicted: OnceCell<()>,
     revoked: OnceCell<()>,
 }
 
@@ -143,6 +144,7 @@ impl Share {
             round_trip,
             usage: Mutex::new(Usage { joined: 1, left: 0, changed_at: Instant::now() }),
             all_left: CancellationToken::new(),
+            evicted: OnceCell::new(),
             revoked: OnceCell::new(),
         };
         Self { child: Arc::new(child), was_last: OnceLock::new() }
@@ -150,6 +152,11 @@ impl Share {
 
     pub fn token(&self) -> &Arc<Token> {
         &self.child.token
+    }
+
+    /// Takes the token out of an agent's cache, unless another lease has done so.
+    pub async fn evict(&self, api: &Api) {
+        self.child.evicted.get_or_init(|| self.token().evict(api)).await;
     }
 
     /// Gives up the share, and revokes the token if it was the last. After a failure, call it again.

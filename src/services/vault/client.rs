@@ -18,7 +18,7 @@ use super::token::Token;
 use super::unleased::Denials;
 use crate::Result;
 use crate::host::{Env, Reply, Request};
-use crate::lease::{Life, OwnLogin, OwnLogins, Service};
+use crate::lease::{Life, OwnLogins, Service};
 use crate::origin::Origin;
 use crate::services::{Expiring, LoginCache};
 use crate::single_flight::Keyed;
@@ -39,8 +39,6 @@ pub struct Vault {
 
 struct Login {
     token: Arc<Token>,
-    /// None for the user's token.
-    registration: Option<OwnLogin>,
 }
 
 impl Expiring for Login {
@@ -106,20 +104,22 @@ impl Vault {
 
     async fn log_in(&self, is_lasting: bool) -> Result<Login> {
         let token = Arc::new(self.method.log_in(&self.api, &self.env).await?);
-        if !self.method.makes_token() {
-            return Ok(Login { token, registration: None });
+        if self.method.makes_token() {
+            let listed = self.own_logins.created(self.own(&token), token.end().await);
+            token.evict(&self.api).await;
+            let life = if is_lasting {
+                Life::fixed(token.end().await)
+            } else {
+                token.shorten(&self.api).await?;
+                Life::until(token.end().await)
+            };
+            let _ = token.registration.set(listed.ready(life));
         }
-        let end = token.end().await;
-        let registration = self.register(token.clone(), if is_lasting { Life::fixed(end) } else { Life::until(end) });
-        if !is_lasting && token.shorten(&self.api).await? {
-            registration.renewed(Life::until(token.end().await));
-        }
-        Ok(Login { registration: Some(registration), token })
+        Ok(Login { token })
     }
 
-    /// Has the engine list a token of our own in the ledger, and revoke it after the leases.
-    fn register(&self, token: Arc<Token>, life: Life) -> OwnLogin {
-        self.own_logins.register(OwnToken { api: self.api.clone(), token }, life)
+    fn own(&self, token: &Arc<Token>) -> OwnToken {
+        OwnToken { api: self.api.clone(), token: token.clone() }
     }
 
     /// Gives up a share that no lease needs any more. Until now the lease's entry in the ledger has
@@ -128,13 +128,13 @@ impl Vault {
         if let Some(child) = child
             && child.leave(&self.api).await.is_err()
         {
-            self.register(child.token().clone(), Life::fixed(child.token().end().await));
+            self.own_logins.register(self.own(child.token()), Life::fixed(child.token().end().await));
         }
     }
 
     /// Spares the login of a kept credential, which would die with it.
     pub(super) fn keep_login(&self) {
-        if let Some(Login { registration: Some(registration), .. }) = self.lasting_login.get() {
+        if let Some(registration) = self.lasting_login.get().and_then(|login| login.token.registration.get()) {
             registration.disown();
         }
     }

@@ -1,10 +1,11 @@
 //! The steps from a path to a credential that is ready to hand over.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 
-use super::child::EarlyChild;
+use super::child::Share;
 use super::engines::{Ask, Leasing, Revoking};
 use super::fields::Parameters;
 use super::handle::{Handle, Subject};
@@ -48,20 +49,24 @@ impl<'a> Issue<'a> {
         let wrapped = Wrapped::look_up(api, &order.path, order.parameters).await?;
         let origin = wrapped.as_ref().map_or(&order.path, |wrapped| &wrapped.origin).clone();
         let (wants_child, mut early) = (wrapped.is_none() && !context.is_kept(), None);
+        let list = |child: Option<Arc<Share>>, end| {
+            let live = Live::new(login.clone(), child, Rights::default(), true);
+            context.created(&live.handle(api, &origin, None, Subject::Nothing), end);
+        };
         let if_leased = async {
-            if wants_child {
-                early = vault.children.make_early(api, &login).await;
-            }
-            if let Some(EarlyChild { share, .. }) = &early {
-                let live = Live::new(login.clone(), Some(share.clone()), Rights::default(), true);
-                context.created(&live.handle(api, &origin, None, Subject::Nothing), share.token().end().await);
+            if wants_child && let Some(child) = vault.children.make_early(api, &login).await {
+                list(Some(child.share.clone()), child.share.token().end().await);
+                child.share.evict(api).await;
+                early = Some(child);
             }
         };
         let route = vault.routes.find(api, &login, &origin, if_leased).await;
         // A token that was made from a parent namespace has none of the login's policies.
         let can_use_early = route.as_ref().is_ok_and(|route| route.rights.by_child && route.rights.is_at_home());
-        let unused = early.take_if(|_| !can_use_early).map(|early| early.share);
-        vault.release_child(unused.as_deref()).await;
+        if let Some(unused) = early.take_if(|_| !can_use_early).map(|early| early.share) {
+            vault.release_child(Some(&unused)).await;
+            list(None, None);
+        }
 
         let mut route = route?;
         route.mount = route.mount.or_else(|| wrapped.as_ref()?.likely_mount());
@@ -95,14 +100,14 @@ impl<'a> Issue<'a> {
 
     async fn obtain(&mut self) -> Result<(Answer, Handle, Life)> {
         let mut answer = self.ask().await?;
-        let mut handle = self.accept(&answer);
+        let mut handle = self.accept(&answer).await;
         if let Some(shorter) = self.ask_for_less(&answer).await {
             answer = shorter;
-            handle = self.accept(&answer);
+            handle = self.accept(&answer).await;
         }
         if answer.lease_id.is_none() {
             self.vault.release_child(self.live.child.take().as_deref()).await;
-            handle = self.accept(&answer);
+            handle = self.accept(&answer).await;
         }
         let life = self.life(&answer).await?;
         let life = self.wait_until_ready(&answer, life).await?;
@@ -141,6 +146,9 @@ impl<'a> Issue<'a> {
             let asked_at = read.wrapped_at.unwrap_or_else(clock::now);
             let (subject, end) = unanswered::subject(behaviour, read.mount, asked_at);
             self.context.intend(&self.handle(None, subject), end).await?;
+            if let Some(child) = &self.live.child {
+                child.evict(&self.vault.api).await;
+            }
             read.send(&self.vault.api, self.live.reader()).await
         };
         let answer = ask.await;
@@ -151,8 +159,8 @@ impl<'a> Issue<'a> {
         answer
     }
 
-    /// Records in the ledger what Vault has made, and returns the handle for it.
-    fn accept(&mut self, answer: &Answer) -> Handle {
+    /// Records in the ledger what Vault has made, takes it out of an agent's cache, and returns its handle.
+    async fn accept(&mut self, answer: &Answer) -> Handle {
         let Answer { behaviour, fields, lease_id, own_end, .. } = answer;
         self.live.term = answer.term;
         let (subject, bound) = match (behaviour.revoking, lease_id) {
@@ -174,6 +182,9 @@ impl<'a> Issue<'a> {
         self.live.bound = bound;
         let handle = self.handle(lease_id.clone(), subject);
         self.context.created(&handle, *own_end);
+        if let Some(id) = lease_id {
+            self.live.reader().evict_lease(&self.vault.api, id).await;
+        }
         handle
     }
 

@@ -227,6 +227,6 @@ impl Method {
                 .detail(format!("Vault accepted the `{block}` login and asks for a second factor, which a provider cannot prompt for."))
                 .remedy("Run `vault login` and remove the block, or set VAULT_MFA for a method that needs no passcode."));
         }
-        Token::from_login(api, &reply).await
+        Token::from_login(&reply)
     }
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::Vault;
-use super::api::{Api, SLOWEST_CALL, says, segments};
+use super::api::{Api, SLOWEST_CALL, is_vaults_own, says, segments};
 use super::engines::{Ask, Behaviour, Revoking};
 use super::fields::{Fields, Parameters};
 use super::live::Term;
@@ -60,11 +60,7 @@ impl Read<'_> {
         if reply.status != 200 {
             return Err(self.explain(&reply, token).at("path"));
         }
-        let answer = self.answer(&reply)?;
-        if let Some(id) = &answer.lease_id {
-            token.evict_lease(api, id).await;
-        }
-        Ok(answer)
+        self.answer(&reply)
     }
 
     fn answer(&self, reply: &Reply) -> Result<Answer> {
@@ -114,12 +110,4 @@ impl Read<'_> {
             None => error,
         }
     }
-}
-
-/// Whether Vault itself says that the engine failed, in which case there is no lease. An agent or a
-/// standby that lost the answer of the server behind it says something else.
-fn is_vaults_own(reply: &Reply) -> bool {
-    let is_relayed =
-        |message: &str| ["failed to get the response", "forward"].iter().any(|words| message.contains(words));
-    Vault::message(reply).is_some_and(|message| !is_relayed(&message))
 }

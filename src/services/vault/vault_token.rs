@@ -133,6 +133,7 @@ impl Kind for VaultToken {
         let handle = WithLive::new(stored(Some(output.accessor.clone())), live.clone());
         let end = live.token.end().await;
         context.created(&handle, end);
+        live.token.evict(api).await;
 
         if !kept && !live.token.is_revocable() {
             return Err(Error::new("The role makes batch tokens, which cannot be revoked")
@@ -167,7 +168,9 @@ impl Kind for VaultToken {
         if live.is_cut_short().await {
             return Err(live.parent.cannot_be_renewed().await);
         }
-        live.life(&vault.api, live.token.renew(&vault.api, &live.parent).await?).await
+        let end = live.token.renew(&vault.api, &live.parent).await?;
+        // The token now lives longer, whatever becomes of its parent's renewal.
+        live.life(&vault.api, end).await.map_err(Error::uncertain)
     }
 
     async fn revoke(vault: &Vault, handle: &Self::Handle) -> Result<Revocation> {

@@ -1,10 +1,14 @@
 //! Behind a real `vault proxy`, which shares its code with Vault Agent.
 
+use std::time::Duration;
+
 use serde_json::{Value as Json, json};
 
 use super::{CREATE, REVOKE, Scene, approle, logs_in};
+use crate::fakes::faults::Fault;
+use crate::fakes::relay;
 use crate::servers::vault::{Proxy, Vault};
-use crate::support::Cli;
+use crate::support::{Cli, eventually, within};
 
 /// A scene with no token of its own, whose proxy has `read` on the role and `update` on `grants`.
 fn behind_proxy(grants: &[&str], settings: Json) -> (Scene, Proxy, String) {
@@ -40,7 +44,7 @@ fn each_run_has_its_own_credential_behind_a_cache() {
     scene.workspace.unset("VAULT_TOKEN").config(r#"ephemeral "lease_vault_token" "it" { ttl = "8s" }"#);
     let apply = scene.workspace.consume(&[("token", "ephemeral.lease_vault_token.it.token")]);
     scene.workspace.kill_providers();
-    crate::support::eventually("the token has expired", || !Vault::shared().accepts(&apply.values["token"]));
+    eventually("the token has expired", || !Vault::shared().accepts(&apply.values["token"]));
     assert!(Vault::shared().accepts(&token));
 }
 
@@ -60,4 +64,26 @@ fn a_proxy_that_forces_its_token_keeps_it() {
     scene.workspace.config(r#"ephemeral "lease_vault_token" "it" {}"#);
     scene.workspace.plan().fails().says("Grant `update` on `auth/token/revoke-accessor`");
     assert!(Vault::shared().accepts(&token));
+}
+
+#[test]
+fn the_ledger_does_not_wait_for_the_cache_to_be_cleared() {
+    let settings = json!({ "cache": {}, "api_proxy": { "use_auto_auth_token": true } });
+    let (scene, proxy, _) = behind_proxy(&[REVOKE], settings.clone());
+    let (with_child, other_proxy, _) = behind_proxy(&[CREATE], settings);
+    let is_listed_meanwhile = |scene: &Scene, proxy: &Proxy, config: &str, field: &str| {
+        let (address, faults) = relay::with_faults(&proxy.address);
+        let slow = faults.always("PUT", "cache-clear", Fault::HoldReply);
+        let mut plan = scene.workspace.env("VAULT_AGENT_ADDR", address).config(config).spawn(&["plan"]);
+        plan.until("the cache is being cleared", |_| slow.hits() > 0);
+        within(Duration::from_secs(10), config, || scene.journal_so_far().contains(field));
+        slow.lift();
+        plan.wait().succeeds();
+    };
+    let (accessor, lease_id) = (r#""accessor":""#, format!(r#""id":"{}/"#, scene.role.path));
+    is_listed_meanwhile(&with_child, &other_proxy, &with_child.role.config(""), accessor);
+    is_listed_meanwhile(&with_child, &other_proxy, r#"ephemeral "lease_vault_token" "it" {}"#, accessor);
+    is_listed_meanwhile(&scene, &proxy, &scene.role.config(""), &lease_id);
+    let (_, login) = approle(&scene.workspace, &[(&scene.role.path, "read")]);
+    is_listed_meanwhile(&scene, &proxy, &scene.role.config(&login), accessor);
 }

@@ -122,6 +122,11 @@ impl Scene {
         fs::read_to_string(self.journal_path()).unwrap()
     }
 
+    /// Empty until the provider has written a line.
+    fn journal_so_far(&self) -> String {
+        self.find_journal().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default()
+    }
+
     fn consume(&self) -> Consumer {
         self.workspace.consume(RESULTS)
     }

@@ -1,12 +1,13 @@
-//! The tokens that the provider gets for itself, in a run that ends just after one has arrived.
+//! The ledger has each token that the provider gets for itself, as soon as it arrives and for as long as it lives.
 
-use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value as Json, json};
 
-use super::{CREATE, REVOKE, Scene, approle};
+use super::{CREATE, RESULTS, REVOKE, Scene, approle_with};
 use crate::fakes::faults::Fault;
 use crate::servers::vault::{ROOT_TOKEN, Vault};
 use crate::support::{Cli, Running, Signal, eventually, unique};
@@ -17,9 +18,9 @@ const QUESTIONS: [&str; 3] = ["sys/capabilities-self", "auth/token/lookup-self",
 const SHORTEN: &str = "auth/token/renew-self";
 
 /// The provider logs in itself, and may not make a child token. Also returns the login's path.
-fn with_approle() -> (Scene, String) {
+fn with_approle(ttl: &str) -> (Scene, String) {
     let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
-    let (mount, login) = approle(&scene.workspace, &[(&scene.role.path, "read")]);
+    let (mount, login) = approle_with(&scene.workspace, &[(&scene.role.path, "read")], json!({ "token_ttl": ttl }));
     scene.workspace.config(scene.role.config(&login));
     (scene, format!("auth/{mount}/login"))
 }
@@ -27,11 +28,11 @@ fn with_approle() -> (Scene, String) {
 /// A plan for each call that may be unanswered after a token has arrived, and that token's accessor.
 fn plans_that_wait() -> impl Iterator<Item = (Scene, Running, String)> {
     let with_child = QUESTIONS.into_iter().map(|call| (Scene::new(Cli::Terraform, CREATE, json!({})), call));
-    with_child.chain([(with_approle().0, SHORTEN)]).map(|(scene, call)| {
+    with_child.chain([(with_approle("1h").0, SHORTEN)]).map(|(scene, call)| {
         scene.faults.always("", call, Fault::HoldReply);
         let (mut plan, mut accessor) = (scene.workspace.spawn(&["plan"]), None);
         plan.until(&format!("the ledger has the token while {call} is unanswered"), |_| {
-            let text = scene.find_journal().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
+            let text = scene.journal_so_far();
             accessor = text.split(r#""accessor":""#).nth(1).and_then(|rest| Some(rest.split_once('"')?.0.to_owned()));
             accessor.is_some()
         });
@@ -86,21 +87,64 @@ fn a_refused_read_leaves_nothing_listed_although_the_child_token_was_of_no_use()
     scene.workspace.lease(&["status"]).succeeds();
 }
 
+/// What `status` says of the provider's own tokens.
+fn listed(scene: &Scene) -> Vec<Json> {
+    let status: Json = serde_json::from_str(&scene.workspace.lease(&["status", "--json"]).output).unwrap();
+    let is_own = |entry: &&Json| entry["description"].as_str().unwrap().contains("own Vault token");
+    status["entries"].as_array().unwrap().iter().filter(is_own).cloned().collect()
+}
+
+fn time(text: &Json) -> Timestamp {
+    text.as_str().unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_child_token_that_cannot_be_revoked_is_listed_once() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
+    for call in [QUESTIONS[0], "revoke-self"] {
+        scene.faults.always("", call, Fault::Answer(404, json!({ "errors": ["not this one"] })));
+    }
+    scene.workspace.plan().fails();
+    assert_eq!(listed(&scene).len(), 1);
+}
+
 #[test]
 fn a_login_is_listed_with_its_shortened_life() {
-    let (scene, _) = with_approle();
+    let (scene, _) = with_approle("1h");
     let apply = scene.consume();
-    let status: Json = serde_json::from_str(&scene.workspace.lease(&["status", "--json"]).output).unwrap();
-    let is_login = |entry: &&Json| entry["description"].as_str().unwrap().contains("own Vault token");
-    let login = status["entries"].as_array().unwrap().iter().find(is_login).unwrap();
-    let end: Timestamp = login["expires_at"].as_str().unwrap().parse().unwrap();
-    assert!(end <= Timestamp::now() + SignedDuration::from_mins(5), "{login}");
+    assert!(time(&listed(&scene)[0]["expires_at"]) <= Timestamp::now() + SignedDuration::from_mins(5));
     apply.finish().succeeds();
 }
 
 #[test]
+fn a_login_is_listed_with_the_life_that_a_lease_has_renewed_it_to() {
+    let (scene, _) = with_approle("50s");
+    let (apply, ()) = scene.consume_after(RESULTS, || {
+        let slow = scene.faults.times(1, "GET", &scene.role.path, Fault::HoldReply);
+        std::thread::spawn(move || {
+            eventually("the secret is being read", || slow.hits() > 0);
+            sleep(Duration::from_secs(4));
+            slow.lift();
+        });
+    });
+    let login = &listed(&scene)[0];
+    let found = Vault::shared().write("auth/token/lookup-accessor", json!({ "accessor": login["id"] }));
+    let unlisted = time(&found["data"]["expire_time"]).duration_since(time(&login["expires_at"]));
+    assert!(unlisted < SignedDuration::from_secs(4), "{unlisted:#}");
+    apply.finish().succeeds();
+}
+
+#[test]
+fn a_login_that_vault_refuses_to_shorten_is_used_as_it_is() {
+    let (scene, login) = with_approle("1h");
+    scene.faults.always("", SHORTEN, Fault::Answer(500, json!({ "errors": ["policies have changed, not renewing"] })));
+    scene.workspace.plan().succeeds();
+    assert_eq!((scene.role.users(), Vault::shared().leases(&login)), (0, 0));
+}
+
+#[test]
 fn a_login_that_may_have_been_shortened_unnoticed_is_revoked_and_not_used() {
-    let (scene, login) = with_approle();
+    let (scene, login) = with_approle("1h");
     scene.faults.always("", SHORTEN, Fault::LoseReply);
     scene.workspace.plan().fails().says("Could not");
     assert_eq!((scene.faults.requests("GET", &scene.role.path), Vault::shared().leases(&login)), (0, 0));

@@ -2,16 +2,24 @@
 
 use std::io::Write;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use axum::extract::Request;
+use axum::middleware::{Next, from_fn};
+use axum::response::IntoResponse;
+use http::StatusCode;
+use lease::lease::verdict::CALL_WINDOW;
 use serde_json::{Value as Json, json};
 
 use super::{CREATE, RESULTS, REVOKE, Scene, approle_with, logs_in, seconds_until};
 use crate::fakes::faults::Fault;
+use crate::fakes::relay;
 use crate::servers::postgres::{ADMIN, Postgres};
 use crate::servers::vault::Vault;
-use crate::support::{Cli, Signal, Values, Workspace, eventually, on_both_clis, on_either_cli};
+use crate::support::{Cli, Signal, Values, Workspace, eventually, on_both_clis, on_either_cli, serve};
 
 on_both_clis!(a_short_lease_outlasts_an_outage_and_ctrl_c);
 on_either_cli!(
@@ -88,6 +96,34 @@ fn a_token_and_its_parent_are_renewed(cli: Cli) {
     sleep(Duration::from_secs(13));
     assert!(Vault::shared().accepts(&apply.values["token"]));
     apply.finish().succeeds().never_says("Warning");
+}
+
+#[test]
+fn a_tokens_extension_stays_in_the_ledger_when_its_parents_fails() {
+    let scene = Scene::new(Cli::Terraform, CREATE, json!({}));
+    // The login's renewal falls due after a quarter of its life.
+    let login = scene.log_in(CREATE, "61s");
+    let (is_open, refusals) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    let (is_limited, count) = (is_open.clone(), refusals.clone());
+    let limit = from_fn(move |request: Request, next: Next| {
+        let is_parents = request.uri().path().ends_with("renew-self") && request.headers()["x-vault-token"] == login;
+        let is_refused = is_parents && is_limited.load(Ordering::Relaxed);
+        count.fetch_add(is_refused.into(), Ordering::Relaxed);
+        let refusal = (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "3600")]);
+        async move { if is_refused { refusal.into_response() } else { next.run(request).await } }
+    });
+    scene.workspace.env("VAULT_ADDR", serve(relay::router(&Vault::shared().address).layer(limit)));
+    scene.workspace.config("ephemeral \"lease_vault_token\" \"it\" {\nrenew_every = \"1s\"\n}");
+    let apply = scene.workspace.consume(&[("token", "ephemeral.lease_vault_token.it.token")]);
+    is_open.store(true, Ordering::Relaxed);
+    eventually("the parent's renewal has failed", || refusals.load(Ordering::Relaxed) > 0);
+    let earlier = scene.journal().len();
+    eventually("it has failed twice more", || refusals.load(Ordering::Relaxed) > 2);
+    for line in scene.journal()[earlier..].lines().filter(|line| !line.is_empty()) {
+        let leeway = serde_json::from_str::<Json>(line).unwrap()["entry"]["owed"]["leeway_seconds"].as_u64();
+        assert!(leeway > Some(CALL_WINDOW.as_secs()), "{line}");
+    }
+    apply.finish();
 }
 
 #[test]

@@ -22,7 +22,7 @@ impl Token {
             reply = create(&home).await?;
         }
         if reply.is_success() {
-            return self.child(api, &reply, role, &settings).await;
+            return self.child(&reply, role, &settings);
         }
         let grant = format!("Grant `update` on `{}`.", route(role).collect::<Vec<_>>().join("/"));
         let error = self.refusal(&reply, "Could not create a Vault token", &grant);
@@ -35,11 +35,11 @@ impl Token {
     /// Makes one attempt in the configured namespace, without waiting to learn what this token is.
     pub async fn try_create(&self, api: &Api, settings: Json) -> Option<Self> {
         let reply = api.send_once_as(&self.secret, request(api, None, settings.clone()).ok()?.once()).await;
-        self.child(api, &reply.ok().filter(Reply::is_success)?, None, &settings).await.ok()
+        self.child(&reply.ok().filter(Reply::is_success)?, None, &settings).ok()
     }
 
-    async fn child(&self, api: &Api, reply: &Reply, role: Option<&str>, settings: &Json) -> Result<Self> {
-        let token = Self::granted(api, reply, settings["ttl"].as_i64(), role.is_some()).await?;
+    fn child(&self, reply: &Reply, role: Option<&str>, settings: &Json) -> Result<Self> {
+        let token = Self::granted(reply, settings["ttl"].as_i64(), role.is_some())?;
         Ok(Self { parent_info: Some(self.info.clone()), ..token })
     }
 }

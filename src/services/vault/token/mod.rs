@@ -4,7 +4,7 @@ mod creation;
 mod renewal;
 mod warnings;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, OnceCell};
 use super::Vault;
 use super::api::{Api, Data, is_denied, says, segments};
 use crate::host::Reply;
-use crate::lease::Life;
+use crate::lease::{Life, OwnLogin};
 use crate::services::Dialect;
 use crate::{Error, Result, Secret};
 
@@ -31,6 +31,8 @@ pub struct Token {
     pub source: Option<String>,
     /// What Vault warned of when it made the token.
     pub warnings: Vec<String>,
+    /// Set for a login of our own.
+    pub registration: OnceLock<OwnLogin>,
     /// The user's token is looked up when this is first needed.
     info: Arc<OnceCell<TokenInfo>>,
     /// Of the token that made this one. A child is bound to its parent's addresses.
@@ -115,6 +117,7 @@ impl Token {
             accessor: String::new(),
             source,
             warnings: Vec::new(),
+            registration: OnceLock::new(),
             info: Arc::default(),
             parent_info: None,
             life: Mutex::default(),
@@ -133,14 +136,13 @@ impl Token {
         ))
     }
 
-    pub async fn from_login(api: &Api, reply: &Reply) -> Result<Self> {
-        Self::granted(api, reply, None, true).await
+    pub fn from_login(reply: &Reply) -> Result<Self> {
+        Self::granted(reply, None, true)
     }
 
     /// A login's method or a token's role may bind the token to addresses, and the reply does not say so.
-    async fn granted(api: &Api, reply: &Reply, increment: Option<i64>, may_be_bound: bool) -> Result<Self> {
+    fn granted(reply: &Reply, increment: Option<i64>, may_be_bound: bool) -> Result<Self> {
         let Auth { auth, warnings } = reply.json()?;
-        api.evict("token_accessor", &auth.accessor).await;
         let has_default_policy = auth.policies.iter().flatten().any(|name| name == "default" || name == "root");
         let info = TokenInfo {
             is_batch: auth.accessor.is_empty(),
@@ -157,6 +159,7 @@ impl Token {
             accessor: auth.accessor,
             source: None,
             warnings: warnings.unwrap_or_default(),
+            registration: OnceLock::new(),
             info: Arc::new(info.into()),
             parent_info: None,
             life,
@@ -211,6 +214,11 @@ impl Token {
             ends_with_the_run: found.display_name.strip_prefix("token-") == Some(RUN_TOKEN_NAME),
             can_always_look_up: found.bound_cidrs.is_none_or(|addresses| addresses.is_empty()),
         })
+    }
+
+    /// Call this for each new token, once the ledger has it.
+    pub async fn evict(&self, api: &Api) {
+        api.evict("token_accessor", &self.accessor).await;
     }
 
     /// An agent caches a lease only if it holds the token, and it holds none of ours.

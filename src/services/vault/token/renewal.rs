@@ -5,10 +5,11 @@ use serde_json::json;
 
 use super::{Auth, SHORT_LIFE_SECONDS, Token, TokenLife, seconds};
 use crate::Result;
-use crate::host::clock;
+use crate::host::{Reply, clock};
+use crate::lease::Life;
 use crate::services::Dialect;
 use crate::services::vault::Vault;
-use crate::services::vault::api::{Api, is_denied, says};
+use crate::services::vault::api::{Api, is_denied, is_vaults_own, says};
 
 /// A login with less life than this would not outlast any run without being renewed.
 const BRIEF_LIFE: SignedDuration = SignedDuration::from_mins(1);
@@ -40,7 +41,13 @@ impl Token {
             let increment = if is_untested { Some(life.granted.as_secs() + 2) } else { life.increment };
             // A token that cannot be renewed only makes the lease end sooner, which is reported.
             match self.renewed(api, increment, None).await {
-                Ok(renewed) => *life = TokenLife { increment: life.increment, ..renewed },
+                Ok(renewed) => {
+                    *life = TokenLife { increment: life.increment, ..renewed };
+                    // Only a lease has a horizon. The engine knows of the renewals that it starts itself.
+                    if let Some(registration) = self.registration.get().filter(|_| horizon.is_some()) {
+                        registration.renewed(Life::until(life.end));
+                    }
+                }
                 Err(error) if error.is_transient() => return Err(error),
                 Err(error) => {
                     tracing::warn!("{}", error.cause());
@@ -60,26 +67,28 @@ impl Token {
         Ok(life.end)
     }
 
-    /// Cuts a login's life down to five minutes, and returns whether it did. Vault takes an increment as
-    /// the new time to live.
-    pub async fn shorten(&self, api: &Api) -> Result<bool> {
-        let mut life = self.life.lock().await;
+    /// Cuts a login's life down to five minutes. Vault takes an increment as the new time to live.
+    pub async fn shorten(&self, api: &Api) -> Result<()> {
+        let (mut life, increment) = (self.life.lock().await, Some(SHORT_LIFE_SECONDS));
         let has_uses_to_spare = self.info.get().is_some_and(|info| !info.is_use_limited);
         if life.renewable && life.granted.as_secs() > SHORT_LIFE_SECONDS && has_uses_to_spare {
-            match self.renewed(api, Some(SHORT_LIFE_SECONDS), None).await {
-                Ok(shortened) => {
-                    *life = shortened;
-                    return Ok(true);
-                }
+            let reply = self.ask_to_renew(api, increment, None).await?;
+            let is_refusal = is_vaults_own(&reply);
+            match renewed_life(reply, increment) {
+                Ok(shortened) => *life = shortened,
                 // If Vault did shorten the token, nothing would renew it in time.
-                Err(error) if error.is_uncertain() => return Err(error),
+                Err(error) if error.is_uncertain() && !is_refusal => return Err(error),
                 Err(error) => tracing::warn!("{}", error.cause()),
             }
         }
-        Ok(false)
+        Ok(())
     }
 
     async fn renewed(&self, api: &Api, increment: Option<i64>, parent: Option<&Self>) -> Result<TokenLife> {
+        renewed_life(self.ask_to_renew(api, increment, parent).await?, increment)
+    }
+
+    async fn ask_to_renew(&self, api: &Api, increment: Option<i64>, parent: Option<&Self>) -> Result<Reply> {
         let request = json!({ "increment": increment });
         let by_accessor = async |caller: &Self| {
             let request = json!({ "accessor": self.accessor, "increment": increment });
@@ -92,19 +101,23 @@ impl Token {
         if let Some(parent) = parent.filter(|_| is_denied(&reply) && !says(&reply, "invalid token")) {
             reply = by_accessor(parent).await?;
         }
-        api.evict("token_accessor", &self.accessor).await;
-        let start = reply.sent_at;
-        let Auth { auth, warnings } = Vault::success(reply, "Could not renew a Vault token")?.json()?;
-        let is_capped = warnings.iter().flatten().any(|warning| warning.contains("capped"));
-        // Here a duration of zero is less than a second, and not "no end".
-        let granted = seconds(auth.lease_duration);
-        Ok(TokenLife {
-            end: Some(start + granted),
-            granted,
-            renewable: auth.renewable,
-            increment,
-            was_renewed: true,
-            is_capped,
-        })
+        self.evict(api).await;
+        Ok(reply)
     }
+}
+
+fn renewed_life(reply: Reply, increment: Option<i64>) -> Result<TokenLife> {
+    let start = reply.sent_at;
+    let Auth { auth, warnings } = Vault::success(reply, "Could not renew a Vault token")?.json()?;
+    let is_capped = warnings.iter().flatten().any(|warning| warning.contains("capped"));
+    // Here a duration of zero is less than a second, and not "no end".
+    let granted = seconds(auth.lease_duration);
+    Ok(TokenLife {
+        end: Some(start + granted),
+        granted,
+        renewable: auth.renewable,
+        increment,
+        was_renewed: true,
+        is_capped,
+    })
 }
