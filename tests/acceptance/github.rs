@@ -2,6 +2,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -10,7 +13,7 @@ use crate::fakes::github::{APP_ID, Github, Settings, private_key};
 use crate::fakes::relay;
 use crate::support::lifecycle::Subject;
 use crate::support::session::open_and_close_with;
-use crate::support::{Cli, Workspace, eventually, on_either_cli};
+use crate::support::{Cli, Workspace, eventually, on_either_cli, serve};
 
 on_either_cli!(lifecycle, the_github_provider_outlasts_its_tokens_only_through_the_proxy);
 
@@ -192,6 +195,19 @@ fn a_clock_that_is_minutes_off_does_no_harm() {
         apply.finish().succeeds();
         assert_eq!(fake.alive(), 0);
     }
+}
+
+#[test]
+fn a_gateways_error_page_is_not_taken_for_a_wrong_address() {
+    let (fake, address) = Github::start(Settings::default());
+    let gateway = map_response(async |reply: Response| match reply.status() {
+        StatusCode::CREATED => (StatusCode::BAD_GATEWAY, "<h1>Bad Gateway</h1>").into_response(),
+        _ => reply,
+    });
+    let workspace = Workspace::new(Cli::Terraform);
+    workspace.envs(variables(serve(relay::router(&address).layer(gateway))));
+    workspace.config(config("github { installation_id = 11 }")).plan().fails().says("may still be active");
+    assert_eq!(fake.alive(), 1);
 }
 
 #[test]

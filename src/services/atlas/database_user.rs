@@ -5,6 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::Atlas;
 use super::errors::{check, check_id, has_code};
@@ -181,21 +183,20 @@ async fn create(
     check(&atlas.create(&handle.stored.path()[..3], &user).await?, "create the database user", ROLE)?;
     context.created(&handle, Some(end));
 
-    let mut life = Life::until(end);
+    let (mut life, applied) = (Life::until(end), CancellationToken::new());
     // The engine renews only what has been opened, and the wait may be longer than `ttl`.
     let renewing = async {
-        loop {
-            tokio::time::sleep((ttl / 3).unsigned_abs()).await;
+        while applied.run_until_cancelled(sleep((ttl / 3).unsigned_abs())).await.is_some() {
+            context.intend(&handle, Some(clock::now() + ttl)).await?;
             life = AtlasDatabaseUser::extend(atlas, &handle).await?;
             context.created(&handle, life.expires_at);
         }
+        Ok(())
     };
     let limit = args.wait_timeout.map_or(DEFAULT_WAIT, |wait| wait.0);
-    let waiting = async { atlas.wait_for_clusters(&args.project_id, clusters.await?, limit).await };
-    tokio::select! {
-        applied = waiting => applied,
-        failure = renewing => failure,
-    }?;
+    let waiting =
+        async { atlas.wait_for_clusters(&args.project_id, clusters.await?, limit).await.map(|()| applied.cancel()) };
+    tokio::try_join!(waiting, renewing)?;
     Ok(Issued::new(Output { username: username.into(), password: password.reveal() }, handle, life))
 }
 

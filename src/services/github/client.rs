@@ -94,7 +94,8 @@ impl Github {
             let reply = self.signed(api.json_request(method.clone(), path, body)?).await?;
             // An Enterprise Server's web pages refuse an API call in various ways.
             let is_from_api = not_found.is_none() || reply.json::<Json>().is_ok();
-            if reply.status != StatusCode::NOT_FOUND && is_from_api {
+            // A gateway's error page may hide a call that worked.
+            if reply.status != StatusCode::NOT_FOUND && (is_from_api || reply.status.is_server_error()) {
                 if reply.is_success() {
                     let _ = self.found.set(api.clone());
                 }

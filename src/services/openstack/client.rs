@@ -118,8 +118,7 @@ impl OpenStack {
         if expected.eq_ignore_ascii_case(if *field == "id" { &project.id } else { &project.name }) {
             return Ok(token);
         }
-        // Nobody has received the token, so nobody could use it if this revocation failed.
-        let _ = tokens::revoke(&self.api, &token).await;
+        self.revoke_at_the_end(&token);
         Err(Error::new("The application credential is for another project")
             .detail(format!(
                 "`tenant_{field}` is {expected:?}, but the credential works only in {:?} ({}).",
@@ -139,8 +138,12 @@ impl OpenStack {
             }
         }
         let token = self.log_in().await?;
-        self.own_logins.register(OwnToken(self.api.clone(), token.clone()), Life::fixed(token.expires_at));
+        self.revoke_at_the_end(&token);
         Ok(token)
+    }
+
+    fn revoke_at_the_end(&self, token: &Token) {
+        self.own_logins.register(OwnToken(self.api.clone(), token.clone()), Life::fixed(token.expires_at));
     }
 
     fn dead_token(&self) -> Error {

@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::{hold_user, user};
 use crate::fakes::atlas::{Atlas, Cluster, refusal};
@@ -109,6 +109,25 @@ fn a_run_that_is_killed_during_the_wait_deletes_the_user() {
     assert_eq!(atlas.alive().len(), 1);
     run.signal_group(Signal::KILL);
     eventually("the user is gone", || atlas.alive().is_empty() && workspace.provider_pids().is_empty());
+}
+
+#[test]
+fn a_renewal_during_the_wait_is_listed_before_its_answer_and_outlasts_the_wait() {
+    let atlas = Atlas::start();
+    atlas.org().clusters[0].is_busy = true;
+    let slow = atlas.faults.times(1, "PATCH", "", Fault::HoldReply);
+    let workspace = atlas.workspace(Cli::Terraform, user(r#"ttl = "24s""#));
+    let mut run = workspace.spawn(&["plan"]);
+    run.until("the user is being renewed", |_| slow.hits() > 0);
+    let polls = atlas.faults.requests("GET", "/status");
+    atlas.org().clusters[0].is_busy = false;
+    run.until("the cluster was polled", |_| atlas.faults.requests("GET", "/status") > polls);
+    let status: Json = serde_json::from_str(&workspace.lease(&["status", "--json"]).output).unwrap();
+    let listed: Timestamp = status["entries"][0]["expires_at"].as_str().expect("it is listed").parse().unwrap();
+    assert!(listed >= atlas.org().users[0].delete_after_date.unwrap(), "{status}");
+    slow.lift();
+    run.wait().succeeds();
+    atlas.assert_nothing_is_alive();
 }
 
 #[test]

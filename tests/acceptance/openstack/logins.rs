@@ -102,6 +102,8 @@ fn an_application_credential_logs_in_to_its_own_project_only() {
     workspace.plan().fails().says("is for another project");
     assert_eq!(account.live_tokens(), 0);
 
+    workspace.lease(&["history"]).succeeds().says("lease_openstack_login");
+
     workspace.config(declare(CREDENTIAL, &format!("openstack {{\n{login}\n}}")));
     workspace.plan().fails().says("A restricted application credential cannot make another");
 }
