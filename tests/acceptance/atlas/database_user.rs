@@ -1,11 +1,12 @@
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::{hold_user, user};
 use crate::fakes::atlas::{Atlas, Cluster, refusal};
 use crate::fakes::faults::Fault;
+use crate::support::ledger::entries;
 use crate::support::{Cli, Signal, eventually, on_either_cli};
 
 on_either_cli!(
@@ -122,9 +123,9 @@ fn a_renewal_during_the_wait_is_listed_before_its_answer_and_outlasts_the_wait()
     let polls = atlas.faults.requests("GET", "/status");
     atlas.org().clusters[0].is_busy = false;
     run.until("the cluster was polled", |_| atlas.faults.requests("GET", "/status") > polls);
-    let status: Json = serde_json::from_str(&workspace.lease(&["status", "--json"]).output).unwrap();
-    let listed: Timestamp = status["entries"][0]["expires_at"].as_str().expect("it is listed").parse().unwrap();
-    assert!(listed >= atlas.org().users[0].delete_after_date.unwrap(), "{status}");
+    let entry = entries(&workspace).remove(0);
+    let listed: Timestamp = entry["expires_at"].as_str().unwrap().parse().unwrap();
+    assert!(listed >= atlas.org().users[0].delete_after_date.unwrap(), "{entry}");
     slow.lift();
     run.wait().succeeds();
     atlas.assert_nothing_is_alive();

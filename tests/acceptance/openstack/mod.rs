@@ -10,6 +10,7 @@ mod reuse;
 use serde_json::Value as Json;
 
 use crate::servers::keystone::{Account, Keystone};
+use crate::support::ledger::states;
 use crate::support::{Cli, Consumer, Workspace};
 
 const TOKEN: &str = "lease_openstack_token";
@@ -43,11 +44,4 @@ fn hold(workspace: &Workspace, kind: &str, results: &[&str]) -> Consumer {
 
 fn look_up(token: &str) -> Option<Json> {
     Keystone::shared().look_up(token)
-}
-
-/// What `status` lists, as the state of each.
-#[track_caller]
-fn states(workspace: &Workspace) -> Vec<String> {
-    let status: Json = serde_json::from_str(&workspace.lease(&["status", "--json"]).output).unwrap();
-    status["entries"].as_array().unwrap().iter().map(|entry| entry["state"].as_str().unwrap().into()).collect()
 }

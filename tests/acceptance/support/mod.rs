@@ -5,6 +5,7 @@ mod files;
 mod findings;
 mod installation;
 mod leaks;
+pub mod ledger;
 pub mod lifecycle;
 mod mirror;
 mod python;

@@ -36,6 +36,7 @@ use crate::fakes::faults::Faults;
 use crate::fakes::relay;
 use crate::servers::postgres::Postgres;
 use crate::servers::vault::{DatabaseRole, Vault};
+use crate::support::ledger::journals;
 use crate::support::{Cli, Consumer, Values, Workspace, serve, unique};
 
 /// The right that users of the official provider have.
@@ -110,12 +111,7 @@ impl Scene {
 
     /// The only journal in the ledger.
     fn journal_path(&self) -> PathBuf {
-        self.find_journal().expect("the ledger has a journal")
-    }
-
-    fn find_journal(&self) -> Option<PathBuf> {
-        let ledger = self.workspace.home().join(".local/state/terraform-provider-lease/ledger");
-        Some(fs::read_dir(ledger).ok()?.next()?.ok()?.path())
+        journals(&self.workspace).remove(0)
     }
 
     fn journal(&self) -> String {
@@ -124,7 +120,7 @@ impl Scene {
 
     /// Empty until the provider has written a line.
     fn journal_so_far(&self) -> String {
-        self.find_journal().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default()
+        journals(&self.workspace).first().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default()
     }
 
     fn consume(&self) -> Consumer {

@@ -10,6 +10,7 @@ use serde_json::{Value as Json, json};
 use super::{CREATE, RESULTS, REVOKE, Scene, approle_with};
 use crate::fakes::faults::Fault;
 use crate::servers::vault::{ROOT_TOKEN, Vault};
+use crate::support::ledger::entries;
 use crate::support::{Cli, Running, Signal, eventually, unique};
 
 /// The calls that are sent beside the create of the first child token.
@@ -89,9 +90,8 @@ fn a_refused_read_leaves_nothing_listed_although_the_child_token_was_of_no_use()
 
 /// What `status` says of the provider's own tokens.
 fn listed(scene: &Scene) -> Vec<Json> {
-    let status: Json = serde_json::from_str(&scene.workspace.lease(&["status", "--json"]).output).unwrap();
-    let is_own = |entry: &&Json| entry["description"].as_str().unwrap().contains("own Vault token");
-    status["entries"].as_array().unwrap().iter().filter(is_own).cloned().collect()
+    let is_own = |entry: &Json| entry["description"].as_str().unwrap().contains("own Vault token");
+    entries(&scene.workspace).into_iter().filter(is_own).collect()
 }
 
 fn time(text: &Json) -> Timestamp {
