@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::*;
 use crate::Error;
 use crate::lease::simulation::handle::{self, Handle, reply};
-use crate::lease::verdict::Answer;
+use crate::lease::verdict::{Answer, CALL_WINDOW};
 use crate::lease::{Life, Record, Renewal, Revocability};
 use crate::plugin::deadlines::{CLOSE, SHUTDOWN};
 
@@ -65,17 +65,35 @@ fn shutdown_waits_only_briefly_for_a_retry_that_hangs() {
     assert!(matches!(machine.step(now + SHUTDOWN.retries, Event::Wake).last(), Some(Action::Drained(_))));
 }
 
-#[test]
-fn the_ledger_allows_for_a_first_extension_that_asks_for_a_longer_life() {
-    let (mut machine, hour) = (Machine::new(1), Duration::from_hours(1));
-    let life = Life { longest_extension: hour, ..Life::until(START + Duration::from_secs(300)) };
-    open(&mut machine, EARLY, life, Renewal::Extend);
+/// When the next extension is sent, and the end that the ledger then allows for.
+fn next_extension(machine: &mut Machine) -> (Timestamp, Timestamp) {
     let now = machine.wake_at().unwrap();
     let ends_by = machine.step(now, Event::Wake).into_iter().find_map(|action| match action {
         Action::List(_, owed) => owed?.ends_by(),
         _ => None,
     });
-    assert!(ends_by.unwrap() > now + hour);
+    (now, ends_by.unwrap())
+}
+
+#[test]
+fn the_ledger_allows_for_a_first_extension_that_asks_for_a_longer_life() {
+    let (mut machine, hour) = (Machine::new(1), Duration::from_hours(1));
+    let life = Life { longest_extension: hour, ..Life::until(START + Duration::from_secs(300)) };
+    open(&mut machine, EARLY, life, Renewal::Extend);
+    let (now, ends_by) = next_extension(&mut machine);
+    assert!(ends_by > now + hour);
+}
+
+#[test]
+fn the_life_that_a_login_had_before_it_was_shortened_does_not_count_for_an_extension() {
+    let (mut machine, short) = (Machine::new(1), Duration::from_mins(5));
+    machine.step(START, Event::Open(0, Terms { role: Role::Login, ..Terms::default() }, reply()));
+    machine
+        .step(START, Event::Progress(EARLY, Progress::Created(revocable(), Some(START + Duration::from_hours(768)))));
+    let issued = handle::issued(EARLY, revocable(), Life::until(START + short), Renewal::Extend);
+    machine.step(START, Event::Progress(EARLY, Progress::Issued(Ok(issued))));
+    let (now, ends_by) = next_extension(&mut machine);
+    assert!(ends_by <= now + CALL_WINDOW + short + Duration::from_secs(1), "{ends_by}");
 }
 
 #[test]
