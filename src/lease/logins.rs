@@ -58,7 +58,7 @@ impl OwnLogin {
         self.report(Progress::Extended(Ok(life)));
     }
 
-    /// Takes the token back, because the client has revoked it or it has to outlive the run.
+    /// Takes the token back, because it has to outlive the run.
     pub fn disown(&self) {
         (self.send)(Event::Disown(self.lease));
     }
